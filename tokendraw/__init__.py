@@ -1,0 +1,66 @@
+"""Turn an LLM's logits into next tokens, on whatever device they live on."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .interface.backend import INTERFACE_VERSION, Backend
+from .interface.errors import BackendError, BackendWarning, SamplingError
+from .interface.hooks import hookimpl
+from .interface.params import SamplingParams
+from .interface.sampler import Sampler, WarmupReport
+from .registry.discovery import list_backends, plugin_errors, register, unregister
+from .registry.selection import create_sampler, probe_backend, select_backend
+
+if TYPE_CHECKING:
+    from .interface.batch import Batch
+    from .interface.config import SamplerConfig
+    from .interface.result import SampleResult, Status
+    from .requests.one_call import sample
+    from .requests.table import RequestTable
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "INTERFACE_VERSION",
+    "Backend",
+    "BackendError",
+    "BackendWarning",
+    "Batch",
+    "RequestTable",
+    "SampleResult",
+    "Sampler",
+    "SamplerConfig",
+    "SamplingError",
+    "SamplingParams",
+    "Status",
+    "WarmupReport",
+    "create_sampler",
+    "hookimpl",
+    "list_backends",
+    "plugin_errors",
+    "probe_backend",
+    "register",
+    "sample",
+    "select_backend",
+    "unregister",
+]
+
+_NEEDS_TORCH = {
+    "Batch": ".interface.batch",
+    "RequestTable": ".requests.table",
+    "SampleResult": ".interface.result",
+    "SamplerConfig": ".interface.config",
+    "Status": ".interface.result",
+    "sample": ".requests.one_call",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_TORCH:
+        raise AttributeError(f"module 'tokendraw' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_NEEDS_TORCH[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""The records, protocol and noise that every backend shares."""

@@ -1,0 +1,84 @@
+"""The record by which a plugin offers a sampler."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .limits import DTYPE_NAMES
+
+if TYPE_CHECKING:
+    import torch
+
+    from .config import SamplerConfig
+    from .sampler import Sampler
+
+INTERFACE_VERSION = 1
+ANY_DEVICE = "*"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """A way to sample on some kinds of device.
+
+    Attributes:
+        name: Letters, digits, `_` and `-`; unique among all plugins.
+        device_types: Values of `torch.device.type`, or `"*"` for any.
+        priority: The highest available one is chosen. The tuned built-in backends have 50,
+            `portable` 10 and `reference` 0.
+        probe: Returns why the backend cannot run on a device and what to install, or None.
+        create: Returns a new sampler. `tokendraw.sample` makes one for each call, so keep
+            compiled code outside the sampler.
+        dtypes: The names of the logits dtypes that it reads. float32 must be among them.
+        features: The optional features that it implements.
+        interface_version: The `tokendraw.INTERFACE_VERSION` that it was written against.
+        emulation: A stand-in that runs the same code on CPU tensors, for tests. It is used
+            only when it is asked for by its own name.
+    """
+
+    name: str
+    device_types: Collection[str]
+    priority: int
+    probe: Callable[[torch.device], str | None]
+    create: Callable[[torch.device, SamplerConfig], Sampler]
+    dtypes: Collection[str] = DTYPE_NAMES
+    features: Collection[str] = ()
+    interface_version: int = 1
+    emulation: Backend | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", self.name, re.A):
+            raise ValueError(
+                f"name={self.name!r} must be a letter followed by letters, digits, _ or -"
+            )
+        for field in ("device_types", "dtypes", "features"):
+            object.__setattr__(self, field, check_names(field, getattr(self, field)))
+        if not self.device_types:
+            raise ValueError("device_types is empty; name one, such as ('cpu',), or ('*',) for any")
+        if "float32" not in self.dtypes or not set(self.dtypes) <= set(DTYPE_NAMES):
+            raise ValueError(f"dtypes={self.dtypes} must be among {DTYPE_NAMES}, with float32")
+        for field in ("priority", "interface_version"):
+            if not isinstance(getattr(self, field), int):
+                raise ValueError(f"{field}={getattr(self, field)!r} must be an integer")
+        for field in ("probe", "create"):
+            if not callable(getattr(self, field)):
+                raise ValueError(f"{field}={getattr(self, field)!r} must be callable")
+        if not isinstance(self.emulation, Backend | None):
+            raise ValueError(f"emulation={self.emulation!r} must be a Backend or None")
+
+    def serves(self, device_type: str) -> bool:
+        """Whether it is meant for this type of device, be it available or not."""
+        return device_type in self.device_types or ANY_DEVICE in self.device_types
+
+
+def check_names(field: str, names: Collection[str]) -> tuple[str, ...]:
+    """Return `names` as a tuple. A bare string is refused: it would be read letter by letter."""
+    if (
+        isinstance(names, str)
+        or not isinstance(names, Collection)
+        or not all(isinstance(name, str) for name in names)
+    ):
+        raise ValueError(f"{field}={names!r} must be a list or tuple of strings")
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,1 @@
+"""Finding backends, and choosing one for a device."""
