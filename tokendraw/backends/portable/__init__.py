@@ -1,7 +1,48 @@
-from ...interface.backend import Backend
+"""Plain torch ops, for any device that has no backend of its own, and for vendors to extend."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ...interface.backend import ANY_DEVICE, Backend
 from ...interface.hooks import hookimpl
+
+if TYPE_CHECKING:
+    import torch
+
+    from ...interface.config import SamplerConfig
+    from ...interface.sampler import Sampler
+    from .chunk import Chunk
+    from .sampler import PortableSampler
+
+__all__ = ["Chunk", "PortableSampler"]
+
+_NEEDS_TORCH = {"Chunk": ".chunk", "PortableSampler": ".sampler"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_NEEDS_TORCH[name], __name__), name)
+
+
+def _probe(device: torch.device) -> str | None:
+    from ...interface.tensors import probe_torch
+
+    return probe_torch(device)
+
+
+def _create(device: torch.device, config: SamplerConfig) -> Sampler:
+    from .sampler import PortableSampler
+
+    return PortableSampler(device, config)
 
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    return []
+    return [
+        Backend(
+            name="portable", device_types=(ANY_DEVICE,), priority=10, probe=_probe, create=_create
+        )
+    ]
