@@ -1,7 +1,40 @@
+"""The tuned CPU backend: a vectorised scan and resolve, compiled by numba."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ...interface.backend import Backend
 from ...interface.hooks import hookimpl
+
+if TYPE_CHECKING:
+    import torch
+
+    from ...interface.config import SamplerConfig
+    from ...interface.sampler import Sampler
+
+_OLDEST_NUMBA = (0, 61)
+_INSTALL = "run: pip install --upgrade 'numba>={}.{}'".format(*_OLDEST_NUMBA)
+
+
+def _probe(device: torch.device) -> str | None:
+    try:
+        import numba
+    except Exception as error:  # a mismatched NumPy or llvmlite fails in many ways
+        return f"numba cannot be imported ({type(error).__name__}: {error}); {_INSTALL}"
+    if numba.version_info.short < _OLDEST_NUMBA:
+        return f"numba {numba.__version__} is too old; {_INSTALL}"
+    if numba.config.DISABLE_JIT:
+        return "numba's compiler is switched off; unset NUMBA_DISABLE_JIT"
+    return None
+
+
+def _create(device: torch.device, config: SamplerConfig) -> Sampler:
+    from .sampler import CpuSampler
+
+    return CpuSampler(device, config)
 
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    return []
+    return [Backend(name="cpu", device_types=("cpu",), priority=50, probe=_probe, create=_create)]

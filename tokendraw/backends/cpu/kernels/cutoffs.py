@@ -1,0 +1,93 @@
+"""The exact cut-off of each filter, found by bisection with no sort and no list of candidates."""
+
+import math
+
+import numpy as np
+
+from ....interface.limits import FLOAT32_MAX, GROUP, TOP_P_MARGIN
+from .lanes import highest, load, lowest, where
+from .masks import count, true_lanes
+from .mass import Softmax, lanes_mass, level, token_mass
+from .native import compiled, inlined
+from .row import ALL_TIES, Cutoff, Row, nth_tie, open_group
+
+_SIGN = 1 << 31
+
+
+@inlined
+def _ordinal(logit: np.float32) -> int:
+    """Numbers the float32 values in order, with both zeros at 0."""
+    bits = np.int64(np.float32(logit).view(np.int32))
+    return bits if bits >= 0 else -_SIGN - bits
+
+
+@inlined
+def _from_ordinal(ordinal: int) -> np.float32:
+    return np.int32(ordinal if ordinal >= 0 else -_SIGN - ordinal).view(np.float32)
+
+
+@compiled
+def level_cutoff(softmax: Softmax, least_level: float) -> Cutoff:
+    """Keeps the tokens whose level reaches `least_level`, and none that has no chance."""
+    if softmax.peak == np.inf:
+        return Cutoff(softmax.peak, ALL_TIES)
+    low, high = _ordinal(np.float32(-FLOAT32_MAX)), _ordinal(softmax.peak)
+    while low < high and least_level > -np.inf:
+        middle = (low + high) >> 1
+        if level(softmax, _from_ordinal(middle)) >= least_level:
+            high = middle
+        else:
+            low = middle + 1
+    return Cutoff(_from_ordinal(low), ALL_TIES)
+
+
+@inlined
+def top_p_limit(mass: int, top_p: float) -> int:
+    """A token stays while the mass ahead of it is below this."""
+    return max(1, math.ceil(mass * (top_p * TOP_P_MARGIN)))
+
+
+@inlined
+def _tally(
+    row: Row, softmax: Softmax, pivot: np.float32, limit: int, by_mass: bool
+) -> tuple[int, np.float32]:
+    """Count or weigh the tokens at or above `pivot`, and stop on reaching `limit`.
+
+    Also returns a bound on the cut-off: the lowest logit taken if the limit was reached, or else
+    the highest one left out. Being a logit of the row, it lets the search skip empty ranges.
+    """
+    amount, least_taken, best_left = 0, np.float32(np.inf), np.float32(-np.inf)
+    for block in range(0, row.groups, GROUP):
+        maxima = load(row.maxima, block)
+        best_left = max(best_left, highest(where(maxima < pivot, maxima, -np.inf)))
+        for offset in true_lanes(maxima >= pivot):
+            logits = open_group(row, block + offset)
+            taken = logits >= pivot
+            least_taken = min(least_taken, lowest(where(taken, logits, np.inf)))
+            best_left = max(best_left, highest(where(taken, -np.inf, logits)))
+            amount += count(taken) if not by_mass else lanes_mass(softmax, logits, logits >= pivot)
+            if amount >= limit:
+                return amount, least_taken
+    return amount, best_left
+
+
+@compiled
+def prefix_cutoff(row: Row, softmax: Softmax, within: Cutoff, limit: int, by_mass: bool) -> Cutoff:
+    """The shortest prefix whose count or mass reaches `limit`, or `within` if that is shorter.
+
+    It takes at most 32 tallies. Each opened group adds a token, so top-k opens at most k a tally.
+    """
+    low, high = _ordinal(within.logit), _ordinal(softmax.peak)
+    above = 0  # the amount held by logits over `high`
+    while low < high:
+        amount, bound = _tally(row, softmax, _from_ordinal((low + high + 1) >> 1), limit, by_mass)
+        if amount >= limit:
+            low = _ordinal(bound)
+        else:
+            high, above = _ordinal(bound), amount
+    if high < low:
+        return within
+    logit = _from_ordinal(low)
+    each = max(1, token_mass(softmax, logit)) if by_mass else 1
+    token = nth_tie(row, logit, (limit - above + each - 1) // each)
+    return Cutoff(logit, min(token, within.token) if logit == within.logit else token)

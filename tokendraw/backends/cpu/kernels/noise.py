@@ -1,0 +1,82 @@
+"""The contract's noise. Scalar words are 32-bit values held in int64."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....interface.limits import GROUP
+from ....interface.noise import (
+    MIX_MULTIPLIERS,
+    PHILOX_KEY_STEPS,
+    PHILOX_MULTIPLIERS,
+    PHILOX_ROUNDS,
+    WORD,
+)
+from .lanes import Lanes, convert, lane_numbers, view
+from .native import compiled, inlined
+
+
+class Keys(NamedTuple):
+    token_a: int
+    token_b: int
+    group_a: int
+    group_b: int
+
+
+@compiled
+def noise_keys(seed: int, step: int, sample_index: int, purpose: int) -> Keys:
+    c0, c1, c2, c3 = step, sample_index, purpose, 0
+    k0, k1 = seed & WORD, seed >> 32 & WORD
+    for _ in range(PHILOX_ROUNDS):
+        a, b = c0 * PHILOX_MULTIPLIERS[0], c2 * PHILOX_MULTIPLIERS[1]
+        c0, c1, c2, c3 = (b >> 32 ^ c1 ^ k0) & WORD, b & WORD, (a >> 32 ^ c3 ^ k1) & WORD, a & WORD
+        k0, k1 = k0 + PHILOX_KEY_STEPS[0], k1 + PHILOX_KEY_STEPS[1]
+    return Keys(c0, c1, c2, c3)
+
+
+@inlined
+def _mix(index: Any, a: int, b: int) -> Any:
+    """For a scalar, or for uint32 lanes."""
+    x = (index * MIX_MULTIPLIERS[0] + a) & WORD
+    x = ((x ^ x >> 16) * MIX_MULTIPLIERS[1]) & WORD
+    return ((x ^ x >> 15 ^ b) * MIX_MULTIPLIERS[2]) & WORD
+
+
+@inlined
+def _exponential(word: int) -> float:
+    return -math.log(1 - (word + 0.5) / 2.0**32)  # float64 holds the difference exactly
+
+
+@inlined
+def group_noise(keys: Keys, group: int) -> tuple[float, int]:
+    """A group's floor, and the lane of its leader."""
+    floor = _exponential(_mix(2 * group, keys.group_a, keys.group_b)) / GROUP
+    return floor, _mix(2 * group + 1, keys.group_a, keys.group_b) >> 26
+
+
+@inlined
+def token_noise(keys: Keys, token: int, floor: float, leader: int) -> float:
+    if token % GROUP == leader:
+        return floor
+    return floor + _exponential(_mix(token, keys.token_a, keys.token_b))
+
+
+@inlined
+def _exponential_bounds(indices: Lanes, a: int, b: int) -> Lanes:
+    """Lower bounds that need no logarithm, and are tight where it matters: -log(1 - v) >= v."""
+    words = _mix(view(indices, np.uint32), a, b)
+    return convert(view(words >> 8, np.int32), np.float32) * 2.0**-24
+
+
+@inlined
+def floor_bounds(keys: Keys, block: int) -> Lanes:
+    """At most the floors of the 64 groups from `block` on."""
+    indices = (lane_numbers() + block) * 2
+    return _exponential_bounds(indices, keys.group_a, keys.group_b) * (1 / GROUP)
+
+
+@inlined
+def excess_bounds(keys: Keys, group: int) -> Lanes:
+    """At most what each token's noise exceeds the floor by, were it not the leader."""
+    return _exponential_bounds(lane_numbers() + group * GROUP, keys.token_a, keys.token_b)

@@ -1,0 +1,93 @@
+"""All the code that depends on the logits' dtype: the scan, and the loading of one group.
+
+It handles logits as integer words, so a register takes 16-bit ones at their own width, and
+float16 needs no help from the CPU.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....interface.limits import GROUP
+from .lanes import Lanes, convert, full, highest, load, store, view, where
+from .native import Pointer, compiled, inlined, pointer
+
+_FLOAT16_INFINITY = 0x7C00
+_FLOAT32_INFINITY = 0x7F800000
+
+# The integer type of a word, and the word for +inf.
+FORMATS = {
+    "float16": (np.int16, _FLOAT16_INFINITY),
+    "bfloat16": (np.int16, _FLOAT32_INFINITY >> 16),
+    "float32": (np.int32, _FLOAT32_INFINITY),
+}
+
+
+@compiled
+def _gather(
+    words: Pointer, stride: int, vocab_size: int, start: int, filler: int, staging: Pointer
+) -> None:
+    present = min(GROUP, vocab_size - start)
+    for lane in range(present):
+        staging[lane] = words[(start + lane) * stride]
+    for lane in range(present, GROUP):
+        staging[lane] = filler
+
+
+@inlined
+def _load_words(
+    words: Pointer, stride: int, vocab_size: int, start: int, filler: int, staging: Pointer
+) -> Lanes:
+    if stride == 1 and start + GROUP <= vocab_size:
+        return load(words, start)
+    _gather(words, stride, vocab_size, start, filler, staging)
+    return load(staging, 0)
+
+
+@inlined
+def _widen(words: Lanes, infinity: int, width: int) -> Lanes:
+    """The float32 values of words that have been extended to int32."""
+    if infinity != _FLOAT16_INFINITY:
+        return view(words << (32 - width), np.float32)
+    magnitude = words & 0x7FFF
+    normal = (magnitude << 13) + ((127 - 15) << 23)
+    subnormal = view(convert(magnitude, np.float32) * 2.0**-24, np.int32)
+    bits = where(magnitude < 0x400, subnormal, normal)
+    bits = where(magnitude >= _FLOAT16_INFINITY, bits | _FLOAT32_INFINITY, bits)
+    return view(bits | (words >> 15 << 31), np.float32)
+
+
+def reader_source(word: Any, infinity: int) -> tuple[Callable[..., int], Callable[..., int]]:
+    """`scan` and `read_group` for one format, not yet compiled. Their pointers are addresses."""
+    width = np.iinfo(word).bits
+    sign = 1 << width - 1
+    filler = infinity - sign  # -inf, for the lanes past the vocabulary
+
+    def scan(logits: int, stride: int, vocab_size: int, staging: int, maxima: int) -> int:
+        """Write each group's highest logit, padded with -inf. Return 1 if a logit is NaN."""
+        source, spare = pointer(logits, word), pointer(staging, word)
+        keys = pointer(maxima, np.int32)
+        groups = (vocab_size + GROUP - 1) // GROUP
+        store(keys, (groups - 1) // GROUP * GROUP, full(~infinity, np.int32))
+        largest = full(0, word)
+        for group in range(groups):
+            words = _load_words(source, stride, vocab_size, group * GROUP, filler, spare)
+            magnitude = words & (sign - 1)
+            largest = where(magnitude > largest, magnitude, largest)
+            # With a negative value's magnitude complemented, integers rank as the floats do.
+            keys[group] = highest(magnitude ^ (words >> (width - 1)))
+        for block in range(0, groups, GROUP):
+            key = load(keys, block)
+            top = _widen(where(key < 0, key ^ (sign - 1), key), infinity, width)
+            store(pointer(maxima, np.float32), block, top)
+        return int(highest(largest) > infinity)
+
+    def read_group(logits: int, stride: int, vocab_size: int, group: int, out: int) -> int:
+        """Write one group's logits as float32, padded with -inf."""
+        source, spare = pointer(logits, word), pointer(out, word)
+        words = _load_words(source, stride, vocab_size, group * GROUP, filler, spare)
+        store(pointer(out, np.float32), 0, _widen(convert(words, np.int32), infinity, width))
+        return 0
+
+    return scan, read_group
