@@ -1,7 +1,82 @@
+"""Triton kernels for NVIDIA GPUs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ...interface.backend import Backend
 from ...interface.hooks import hookimpl
+
+if TYPE_CHECKING:
+    import torch
+
+    from ...interface.config import SamplerConfig
+    from ...interface.sampler import Sampler
+
+_OLDEST_TRITON = (3, 6)
+_OLDEST_CAPABILITY = (8, 0)
+
+
+def _probe_triton() -> str | None:
+    try:
+        import triton
+    except ImportError as error:
+        return f"Triton cannot be imported ({error}); run: pip install 'triton>=3.6'"
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+        return f"Triton {triton.__version__} is too old; run: pip install 'triton>=3.6'"
+    return None
+
+
+def _probe(device: torch.device) -> str | None:
+    import torch
+
+    if torch.version.hip:
+        return "this is a ROCm build of torch, and the kernels are for NVIDIA GPUs"
+    if not torch.version.cuda:
+        return "this build of torch has no CUDA; install one that has, from pytorch.org"
+    if not torch.cuda.is_available():
+        return "torch finds no CUDA device; check the driver and CUDA_VISIBLE_DEVICES"
+    if (device.index or 0) >= torch.cuda.device_count():
+        return f"there is no {device}: torch finds {torch.cuda.device_count()} CUDA devices"
+    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_CAPABILITY:
+        return (
+            f"Triton needs compute capability 8.0, and {device} has {capability[0]}.{capability[1]}"
+        )
+    return _probe_triton()
+
+
+def _probe_interpreter(device: torch.device) -> str | None:
+    if reason := _probe_triton():
+        return reason
+    import triton
+
+    if not triton.knobs.runtime.interpret:
+        return "Triton's interpreter is off; set TRITON_INTERPRET=1"
+    return None
+
+
+def _create(device: torch.device, config: SamplerConfig) -> Sampler:
+    from .sampler import CudaSampler
+
+    return CudaSampler(device, config)
 
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    return []
+    interpreted = Backend(
+        name="cuda-emulated",
+        device_types=("cpu",),
+        priority=0,
+        probe=_probe_interpreter,
+        create=_create,
+    )
+    return [
+        Backend(
+            name="cuda",
+            device_types=("cuda",),
+            priority=50,
+            probe=_probe,
+            create=_create,
+            emulation=interpreted,
+        )
+    ]

@@ -1,0 +1,169 @@
+"""Decides whether a race's winner is in the support, without ever finding the exact cut-off.
+
+The winner stays if fewer than k tokens are ahead of it, and if their mass is under top-p times
+the mass of the first k. That last mass is only bracketed, and the bracket is narrowed just as
+far as the winner at hand demands.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ....interface import limits
+from .measure import measure
+from .primitives import INF, LARGEST, LN2, NO_ID, SMALLEST_NORMAL, total
+from .row import Cut, Row, Scale, Settings, weight
+
+_MARGIN = tl.constexpr(limits.TOP_P_MARGIN)
+_WEIGHTLESS = tl.constexpr(44.0)  # this many halvings under the peak, a token adds no mass
+_MOST_PROBES = tl.constexpr(28)  # the winner, the floor, and bisections down to float32's grain
+_MOST_FLOOR_STEPS = tl.constexpr(12)
+
+
+class Bracket(NamedTuple):
+    """The mass of the tokens that pass min-p and top-k is from `least` to `most`."""
+
+    least: tl.tensor
+    most: tl.tensor
+
+
+class Probe(NamedTuple):
+    """The count and the mass of the tokens ahead of a cut at `logit`."""
+
+    logit: tl.tensor
+    tokens: tl.tensor
+    mass: tl.tensor
+
+
+@triton.jit
+def min_p_floor(settings: Settings, peak: tl.tensor) -> tl.tensor:
+    """The lowest float32 logit that min-p keeps. It is above -inf even when min-p is off."""
+    floor = tl.where(peak == INF, INF, -LARGEST)
+    if settings.min_p > 0:
+        drop = settings.temperature.to(tl.float64) * (tl.log2(settings.min_p) * LN2).to(tl.float64)
+        exact = tl.maximum(peak.to(tl.float64) + drop, -LARGEST)
+        nearest = exact.to(tl.float32)
+        bits = nearest.to(tl.int32, bitcast=True)
+        above = (bits + tl.where(bits < 0, -1, 1)).to(tl.float32, bitcast=True)
+        floor = tl.where(nearest.to(tl.float64) < exact, above, nearest)
+    return floor
+
+
+@triton.jit
+def top_k_floor(maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor) -> tl.tensor:
+    """Raise `floor` to a logit that k groups reach, and not many more, if there is one."""
+    reaching = tl.sum((maxima >= floor).to(tl.int32))
+    if reaching > k:
+        floor, ceiling = tl.min(tl.where(maxima >= floor, maxima, INF)), peak
+        steps = 0
+        while (reaching > k + k // 4 + 4) & (steps < _MOST_FLOOR_STEPS):
+            middle = 0.5 * floor + 0.5 * ceiling
+            count = tl.sum((maxima >= middle).to(tl.int32))
+            floor = tl.where(count >= k, middle, floor)
+            ceiling = tl.where(count >= k, ceiling, middle)
+            reaching = tl.where(count >= k, count, reaching)
+            steps += 1
+    return floor
+
+
+@triton.jit
+def first_bracket(
+    settings: Settings,
+    maxima: tl.tensor,
+    masses: tl.tensor,
+    scale: Scale,
+    floor: tl.tensor,
+    vocab: tl.tensor,
+) -> Bracket:
+    """What the summaries alone say. For top-p with no other filter, that is the exact mass."""
+    most = total(tl.where(maxima >= floor, masses, 0.0))
+    least = most
+    if (floor > -LARGEST) | (settings.top_k < vocab) | (settings.temperature < SMALLEST_NORMAL):
+        share = settings.top_k.to(tl.float32) / tl.sum((maxima >= floor).to(tl.int32))
+        least = total(tl.where(maxima >= floor, weight(maxima, scale), 0.0)) * tl.minimum(
+            share, 1.0
+        )
+    return Bracket(least, most)
+
+
+@triton.jit
+def judge(
+    row: Row,
+    settings: Settings,
+    maxima: tl.tensor,
+    masses: tl.tensor,
+    scale: Scale,
+    floor: tl.tensor,
+    bracket: Bracket,
+    winner: Cut,
+) -> tuple[tl.tensor, Bracket]:
+    """Whether the winner is kept, and the bracket as narrowed on the way."""
+    k = settings.top_k
+    share = tl.where(settings.top_p < 1, settings.top_p * _MARGIN, INF)
+    own = weight(winner.logit, scale)
+    most_ahead = total(tl.where(maxima >= winner.logit, masses, 0.0)) - own
+    # Each token ahead weighs at least as much as the winner, which bounds their number.
+    ranked = (k == row.vocab) | (most_ahead * 1.0001 < (k - 0.5) * own)
+    kept = ranked & (most_ahead < share * bracket.least)
+    if not kept:
+        least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
+        if least_ahead < share * bracket.most:
+            kept, bracket = _judge_by_probing(row, maxima, scale, k, share, floor, bracket, winner)
+    return kept, bracket
+
+
+@triton.jit
+def _judge_by_probing(
+    row: Row,
+    maxima: tl.tensor,
+    scale: Scale,
+    k: tl.tensor,
+    share: tl.tensor,
+    floor: tl.tensor,
+    bracket: Bracket,
+    winner: Cut,
+) -> tuple[tl.tensor, Bracket]:
+    """Measure at the winner, then at the floor, then by bisection around the k-th logit."""
+    zero = tl.zeros((), tl.float32)
+    above = Probe(scale.peak, tl.zeros((), tl.int32), zero)  # the nearest with under k tokens
+    below = Probe(floor, tl.zeros((), tl.int32), zero)  # the nearest with k or more
+    cut, ahead = winner, above
+    probes = 0
+    undecided, kept = True, False
+    while undecided:
+        tokens, mass = measure(row, maxima, scale, cut)
+        probe = Probe(cut.logit, tokens, mass)
+        if probes == 0:
+            ahead = probe
+        if tokens < k:
+            above = probe
+        else:
+            below = probe
+        bracket = _narrow(bracket, above, below, scale, k)
+        if (probes == 1) & (tokens <= k):  # the floor: top-k cuts nothing more
+            bracket = Bracket(mass, mass)
+        probes += 1
+
+        kept = (ahead.tokens == 0) | ((ahead.tokens < k) & (ahead.mass < share * bracket.least))
+        dropped = (ahead.tokens >= k) | (ahead.mass >= share * bracket.most)
+        undecided = (kept == 0) & (dropped == 0) & (probes < _MOST_PROBES)
+        low = tl.maximum(below.logit, scale.peak - _WEIGHTLESS / (scale.factor * scale.unit))
+        middle = 0.5 * low + 0.5 * above.logit
+        middle = tl.where(middle > low, middle, above.logit)
+        cut = Cut(tl.where(probes == 1, floor, middle), tl.full((), NO_ID, tl.int32))
+    return kept, bracket
+
+
+@triton.jit
+def _narrow(bracket: Bracket, above: Probe, below: Probe, scale: Scale, k: tl.tensor) -> Bracket:
+    """The mass of the first n tokens is concave in n: above its chords, under its tangents."""
+    missing = (k - above.tokens).to(tl.float32)
+    least = tl.maximum(bracket.least, above.mass)
+    most = tl.minimum(bracket.most, above.mass + missing * weight(above.logit, scale))
+    if below.tokens > 0:
+        slope = (below.mass - above.mass) / (below.tokens - above.tokens)
+        surplus = (below.tokens - k) * weight(below.logit, scale)
+        least = tl.maximum(least, above.mass + missing * slope)
+        most = tl.minimum(most, below.mass / _MARGIN - surplus)  # the margin absorbs cancellation
+    return Bracket(least, most)

@@ -1,0 +1,104 @@
+"""Arithmetic that the stages share. No result here depends on how Triton lays a tensor out."""
+
+import triton
+import triton.language as tl
+
+from ....interface import limits
+
+GROUP = tl.constexpr(limits.GROUP)
+INF = tl.constexpr(float("inf"))
+LARGEST = tl.constexpr(limits.FLOAT32_MAX)
+NO_ID = tl.constexpr(2**31 - 1)  # above every token id
+NO_GROUP = tl.constexpr(limits.MAX_VOCAB_SIZE // limits.GROUP)  # past every vocabulary
+LN2 = tl.constexpr(0.6931471805599453)
+LOG2E = tl.constexpr(1.4426950408889634)
+SMALLEST_NORMAL = tl.constexpr(2.0**-126)
+
+if triton.knobs.runtime.interpret:
+    # The interpreter has no inline assembly, and runs a custom reduction element by element.
+
+    @triton.jit
+    def pinned(x: tl.tensor) -> tl.tensor:
+        return x
+
+    @triton.jit
+    def log2(x: tl.tensor) -> tl.tensor:
+        return tl.log2(x)
+
+    @triton.jit
+    def max_or_nan(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+        return tl.where(tl.max((x != x).to(tl.int32), axis) > 0, float("nan"), tl.max(x, axis))
+
+else:
+
+    @triton.jit
+    def pinned(x: tl.tensor) -> tl.tensor:
+        """A 32-bit `x`, such that no work on it is hoisted out of a loop or shared with another.
+
+        Most loops here run once, and what the compiler hoists only fills the registers.
+        """
+        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, False, 1)
+
+    @triton.jit
+    def log2(x: tl.tensor) -> tl.tensor:
+        """One instruction, good to 2^-22, where `tl.log2` is a routine."""
+        return tl.inline_asm_elementwise(
+            "lg2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
+        )
+
+    @triton.jit
+    def _larger_or_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+        return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+    @triton.jit
+    def max_or_nan(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+        return tl.reduce(x, axis, _larger_or_nan)
+
+
+@triton.jit
+def widen(x: tl.tensor) -> tl.tensor:
+    """To float32, exactly: the interpreter's own cast from bfloat16 misreads subnormals."""
+    if x.dtype == tl.bfloat16:
+        wide = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    else:
+        wide = x.to(tl.float32)
+    return wide
+
+
+@triton.jit
+def group_sums(x: tl.tensor) -> tl.tensor:
+    """Sum [groups, 64] pair by pair, so that every variant rounds alike."""
+    x = tl.reshape(x, (x.shape[0], 2, 2, 2, 2, 2, 2))
+    for axis in tl.static_range(6, 0, -1):
+        x = tl.sum(x, axis)
+    return x
+
+
+@triton.jit
+def to_fixed(mass: tl.tensor) -> tl.tensor:
+    """A mass as an integer, whose sums are the same in any order."""
+    return (mass * 2.0**40).to(tl.int64)
+
+
+@triton.jit
+def from_fixed(mass: tl.tensor) -> tl.tensor:
+    return mass.to(tl.float32) * 2.0**-40
+
+
+@triton.jit
+def total(masses: tl.tensor) -> tl.tensor:
+    """Sum a row's groups: first in a fixed tree, which each thread does alone, then as integers."""
+    masses = tl.reshape(masses, (2, 2, 2, masses.shape[0] // 8))
+    return from_fixed(tl.sum(to_fixed(tl.sum(tl.sum(tl.sum(masses, 0), 0), 0)), 0))
+
+
+@triton.jit
+def level_factors(temperature: tl.tensor, peak: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Split log2(e) / T into a power of two for the logits and a scale for their differences.
+
+    Halving keeps a difference from overflowing. Magnifying keeps a subnormal T's scale finite;
+    under a peak too large for that the scale is capped, which can only overstate a mass.
+    """
+    magnify = (temperature < SMALLEST_NORMAL) & (tl.abs(peak) < 2.0**64)
+    unit = tl.where(temperature > 1.0, 0.5, tl.where(magnify, 2.0**32, 1.0))
+    return unit, tl.minimum(LOG2E / (temperature * unit), LARGEST)
