@@ -1,0 +1,51 @@
+"""Run the conformance suite on one backend."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ..testing.targets import named_target
+from .extras import require_extra
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="a backend, as `tokendraw backends` lists it")
+    parser.add_argument("--device", help="default: the first that the backend can run on")
+    parser.add_argument(
+        "--json", action="store_true", help="print the summary as JSON, and the rest to stderr"
+    )
+    parser.add_argument("-k", metavar="WORDS", help="run only the matching tests, as in pytest")
+    parser.add_argument("-x", action="store_true", help="stop at the first failure")
+
+
+def run(args: argparse.Namespace) -> int:
+    require_extra("check", "pytest", "hypothesis", "scipy")
+    target = named_target(args.name, args.device)
+    if target.unavailable:
+        raise ValueError(f"backend {args.name!r} is unavailable: {target.unavailable}")
+
+    # A process of its own, which no project's pytest settings or plugins can reach.
+    with tempfile.TemporaryDirectory() as scratch:
+        summary = Path(scratch, "summary.json")
+        suite = _PACKAGE / "testing" / "conformance"
+        command = [sys.executable, "-m", "pytest", str(suite), "-q", "--tb=short", "-rs"]
+        command += ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}"]
+        command += ["-p", "tokendraw.testing.plugin", "-p", "no:cacheprovider"]
+        command += [f"--tokendraw-backend={args.name}", f"--tokendraw-device={target.device}"]
+        command += [f"--tokendraw-json={summary}", *["-x"] * args.x]
+        command += ["-k", args.k] if args.k else []
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+        environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        environment["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        output = sys.stderr if args.json else None
+        status = subprocess.run(command, env=environment, stdout=output, check=False).returncode
+        if args.json and summary.exists():
+            print(summary.read_text(encoding="utf-8"), end="")
+    if status < 0:
+        print(f"tokendraw: the suite was killed by signal {-status}", file=sys.stderr)
+    return 0 if status == 0 else 1

@@ -1,0 +1,1 @@
+"""The pytest plugin and the conformance suite. Importing this package loads no torch."""
