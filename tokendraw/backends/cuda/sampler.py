@@ -15,7 +15,7 @@ from ...interface.sampler import WarmupReport
 from .launch import Launch, launcher
 from .variants import variants
 
-_PROGRAMS_PER_UNIT = 12
+_PROGRAMS_PER_UNIT = 2  # as many as fit on a multiprocessor at once
 
 
 class CudaSampler:

@@ -32,8 +32,7 @@ class Variant:
     capacity: int  # in groups
     tile: int = 128
     warps: int = 8
-    registers: int = 80
-    phase: int = 0
+    registers: int = 128
     lanes: int = 32
 
     def __str__(self) -> str:
@@ -47,7 +46,6 @@ class Variant:
             "TILE": self.tile,
             "CAPACITY": self.capacity,
             "LANES": self.lanes,
-            "PHASE": self.phase,
         }
 
     def compile(self, target: GPUTarget) -> CompiledKernel:

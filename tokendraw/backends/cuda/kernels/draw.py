@@ -38,7 +38,6 @@ def draw_kernel(
     TILE: tl.constexpr,
     CAPACITY: tl.constexpr,
     LANES: tl.constexpr,
-    PHASE: tl.constexpr,
 ) -> None:
     index = (tl.program_id(0) // parts).to(tl.int64)  # a batch can pass 2^31 logits
     part = tl.program_id(0) % parts
@@ -62,23 +61,15 @@ def draw_kernel(
     # The first logits are on their way before the settings, which take two loads in a row.
     first = part * tiles_per_part * TILE
     stop = tl.minimum(first + tiles_per_part * TILE, groups)
-    group = first + tl.arange(0, TILE)
-    if PHASE != 2:
-        fetched = fetch(row, group)
+    fetched = fetch(row, first + tl.arange(0, TILE))
     by_slot = (seed, temperature, top_k, top_p, min_p, sample_index)
     slot, step = tl.load(slots + index), tl.load(steps + index)
     settings = load_settings(slot, step, by_slot, given, slot_count, vocab)
-    if PHASE != 2:
-        scan(row, settings, fetched, first, stop)
+    scan(row, settings, fetched, first, stop)
 
-    if PHASE == 0:
-        tl.debug_barrier()  # all of this program's summaries are written before it reports
-        if tl.atomic_add(arrivals + index, 1, sem="acq_rel") == parts - 1:
-            token, status = resolve(row, settings, CAPACITY, LANES)
-            tl.store(tokens + index, token)
-            tl.store(statuses + index, status)
-            tl.store(arrivals + index, 0)
-    if PHASE == 2:
+    tl.debug_barrier()  # all of this program's summaries are written before it reports
+    if tl.atomic_add(arrivals + index, 1, sem="acq_rel") == parts - 1:
         token, status = resolve(row, settings, CAPACITY, LANES)
         tl.store(tokens + index, token)
         tl.store(statuses + index, status)
+        tl.store(arrivals + index, 0)

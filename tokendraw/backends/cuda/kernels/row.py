@@ -91,7 +91,7 @@ def load_settings(
 
 @triton.jit
 def fetch(row: Row, group: tl.tensor) -> tl.tensor:
-    """Start loading these groups, [groups, 64], or nothing for NO_GROUP. `values` finishes the job."""
+    """Start loading these groups, [groups, 64], for `values`. NO_GROUP loads nothing."""
     token = group[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
     return tl.load(row.logits + token * row.stride, token < row.readable, -INF)
 
