@@ -17,8 +17,8 @@ import torch
 from ... import interface
 from ...interface.config import dtype_name
 from . import kernels
-from .kernels.native import OPTIONS
 from .kernels.entry import sample_rows
+from .kernels.native import OPTIONS
 from .kernels.scan import FORMATS, reader_source
 
 # No writable folder, a full disk, or a damaged file.

@@ -17,7 +17,7 @@ _SIGN = 1 << 31
 @inlined
 def _ordinal(logit: np.float32) -> int:
     """Numbers the float32 values in order, with both zeros at 0."""
-    bits = np.int64(np.float32(logit).view(np.int32))
+    bits = int(np.int64(np.float32(logit).view(np.int32)))
     return bits if bits >= 0 else -_SIGN - bits
 
 
@@ -65,7 +65,7 @@ def _tally(
             taken = logits >= pivot
             least_taken = min(least_taken, lowest(where(taken, logits, np.inf)))
             best_left = max(best_left, highest(where(taken, -np.inf, logits)))
-            amount += count(taken) if not by_mass else lanes_mass(softmax, logits, logits >= pivot)
+            amount += lanes_mass(softmax, logits, taken) if by_mass else count(taken)
             if amount >= limit:
                 return amount, least_taken
     return amount, best_left
@@ -80,12 +80,14 @@ def prefix_cutoff(row: Row, softmax: Softmax, within: Cutoff, limit: int, by_mas
     low, high = _ordinal(within.logit), _ordinal(softmax.peak)
     above = 0  # the amount held by logits over `high`
     while low < high:
-        amount, bound = _tally(row, softmax, _from_ordinal((low + high + 1) >> 1), limit, by_mass)
+        middle = (low + high + 1) >> 1
+        amount, bound = _tally(row, softmax, _from_ordinal(middle), limit, by_mass)
+        # `bound` alone would not end the loop where the CPU is set to read subnormals as zero.
         if amount >= limit:
-            low = _ordinal(bound)
+            low = max(middle, _ordinal(bound))
         else:
-            high, above = _ordinal(bound), amount
-    if high < low:
+            high, above = min(middle - 1, _ordinal(bound)), amount
+    if _from_ordinal(high) < within.logit:
         return within
     logit = _from_ordinal(low)
     each = max(1, token_mass(softmax, logit)) if by_mass else 1

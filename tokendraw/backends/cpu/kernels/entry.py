@@ -77,6 +77,7 @@ def sample_rows(
     """Tensors and functions arrive as addresses, and an absent setting as 0."""
     opened = scratch + COUNTER_BYTES + thread * thread_bytes
     maxima, groups = opened + _GROUP_BYTES, (vocab_size + GROUP - 1) // GROUP
+    by_group = pointer(maxima, np.float32)
     for _ in range(rows):
         index = claim_next(pointer(scratch, np.int64))
         if index >= rows:
@@ -93,15 +94,7 @@ def sample_rows(
             sample_index = _integer(sample_indices, slot)
             if _in_range(filters) and sample_index >= 0:
                 start = logits + index * row_bytes
-                row = Row(
-                    read_group,
-                    start,
-                    stride,
-                    vocab_size,
-                    opened,
-                    pointer(maxima, np.float32),
-                    groups,
-                )
+                row = Row(read_group, start, stride, vocab_size, opened, by_group, groups)
                 keys = noise_keys(_seed(seeds, slot), step, sample_index, _DRAW)
                 if call(scan, (start, stride, vocab_size, opened, maxima)):
                     status = _NAN

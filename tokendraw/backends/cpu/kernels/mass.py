@@ -11,9 +11,9 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from .lanes import Lanes, convert, full, load, multiply_add, total, view, where
-from .masks import true_lanes
+from .masks import count, true_lanes
 from .native import compiled, inlined
-from .row import Cutoff, Row, kept, live_groups, open_group
+from .row import Cutoff, Row, kept_ties, live_groups, open_group
 
 # Adding one of these leaves a rounded value in the low bits of the sum.
 _ROUND_TO_INTEGER = 1.5 * 2**23  # float32
@@ -86,12 +86,15 @@ def token_mass(softmax: Softmax, logit: np.float32) -> int:
 
 @compiled
 def kept_mass(row: Row, softmax: Softmax, cutoff: Cutoff) -> int:
-    mass = 0
+    mass, ties = 0, 0
     for block in range(0, row.groups, GROUP):
         for offset in true_lanes(live_groups(row, cutoff, block)):
-            logits = open_group(row, block + offset)
-            mass += lanes_mass(softmax, logits, kept(cutoff, logits, (block + offset) * GROUP, 1))
-    return mass
+            group = block + offset
+            logits = open_group(row, group)
+            ties += count(kept_ties(cutoff, logits, group))
+            if row.maxima[group] > cutoff.logit:
+                mass += lanes_mass(softmax, logits, logits > cutoff.logit)
+    return mass + ties * token_mass(softmax, cutoff.logit)
 
 
 @compiled

@@ -36,7 +36,7 @@ def race(
             logits = open_group(row, group)
             least_noise = where(lane_numbers() == leader, 0, excess_bounds(keys, group)) + floor
             rivals = weights(softmax, logits) >= least_noise * bar
-            for lane in true_lanes(rivals & kept(cutoff, logits, group * GROUP, 1)):
+            for lane in true_lanes(rivals & kept(cutoff, logits, group)):
                 token, logit = group * GROUP + lane, pointer(row.opened, np.float32)[lane]
                 score = level(softmax, logit) - math.log(token_noise(keys, token, floor, leader))
                 if score > best or (score == best and token < winner):

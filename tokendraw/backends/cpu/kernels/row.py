@@ -36,16 +36,20 @@ def open_group(row: Row, group: int) -> Lanes:
 
 
 @inlined
-def kept(cutoff: Cutoff, logits: Lanes, first_token: int, spacing: int) -> Lanes:
-    """Which lanes pass, where lane i stands for the token `first_token + i * spacing`."""
-    early = lane_numbers() * spacing <= cutoff.token - first_token
-    return (logits > cutoff.logit) | ((logits == cutoff.logit) & early)
+def kept_ties(cutoff: Cutoff, logits: Lanes, group: int) -> Lanes:
+    return (logits == cutoff.logit) & (lane_numbers() <= cutoff.token - group * GROUP)
+
+
+@inlined
+def kept(cutoff: Cutoff, logits: Lanes, group: int) -> Lanes:
+    return (logits > cutoff.logit) | kept_ties(cutoff, logits, group)
 
 
 @inlined
 def live_groups(row: Row, cutoff: Cutoff, block: int) -> Lanes:
     """Which of the 64 groups from `block` on may hold a kept token."""
-    return kept(cutoff, load(row.maxima, block), block * GROUP, GROUP)
+    by_group = Cutoff(cutoff.logit, cutoff.token // GROUP)
+    return kept(by_group, load(row.maxima, block), block // GROUP)
 
 
 @compiled

@@ -1,0 +1,107 @@
+"""The probe, warm-up and the disk cache."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numba
+import pytest
+import torch
+from numba.core import event
+
+import tokendraw
+from tokendraw import Batch, SamplerConfig
+from tokendraw.backends.cpu import tokendraw_backends, variants
+from tokendraw.interface.batch import OPTIONAL_SETTINGS
+
+# Loads one reader, the quickest variant to compile, and says whether that took the compiler.
+LOAD_READER = """
+import json, torch
+from numba.core import event
+from tokendraw.backends.cpu import variants
+with event.install_recorder("numba:run_pass") as passes:
+    reader = variants.reader(torch.float32)
+logits, staging, maxima = torch.arange(100.0), torch.empty(64), torch.empty(64)
+reader.scan.ctypes(logits.data_ptr(), 1, 100, staging.data_ptr(), maxima.data_ptr())
+assert maxima[:2].tolist() == [63, 99]
+print(json.dumps(bool(passes.buffer)))
+"""
+
+
+def probe():
+    return tokendraw_backends()[0].probe(torch.device("cpu"))
+
+
+def test_the_probe_gives_the_cause_and_the_cure(monkeypatch):
+    assert probe() is None
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    assert "unset NUMBA_DISABLE_JIT" in probe()
+    monkeypatch.setattr(numba, "version_info", numba.version_info._replace(short=(0, 60)))
+    assert "too old" in probe()
+    monkeypatch.setitem(sys.modules, "numba", None)
+    assert "ModuleNotFoundError" in probe()
+    assert "pip install" in probe()
+
+
+def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
+    variants.reader.cache_clear()
+    variants.resolver.cache_clear()
+    config = SamplerConfig(vocab_size=200, max_requests=9, dtypes=[torch.bfloat16])
+    sampler = tokendraw.create_sampler("cpu", config, backend="cpu")
+    assert sampler.warmup().variants == ("resolve", "scan[bfloat16]", "scan[float32]")
+    assert variants.reader.cache_info().currsize == 2
+
+    choose = random.Random(0).choice
+    # numba takes this lock to compile, and also to load from its cache.
+    with event.install_recorder("numba:compiler_lock") as compilations:
+        for _ in range(300):
+            rows, offset, stride = choose(range(10)), choose(range(3)), choose((1, 2))
+            logits = torch.zeros(rows, 403, dtype=choose(config.dtypes))[:, offset::stride]
+            settings = {
+                name: choose((None, torch.ones(9, dtype=dtype), torch.zeros(9, dtype=dtype)))
+                for name, dtype in OPTIONAL_SETTINGS.items()
+            }
+            seed = choose((torch.arange(9), torch.ones(9, 2, dtype=torch.int32)))
+            slots = torch.arange(rows)
+            sampler.sample(logits, Batch(slots=slots, steps=slots, seed=seed, **settings)).check()
+        assert compilations.buffer == []
+        variants.reader(torch.float16)
+        assert compilations.buffer != []
+
+
+@pytest.fixture
+def package(tmp_path):
+    """A copy of tokendraw with nothing cached."""
+    source, ignore = Path(tokendraw.__file__).parent, shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(source, tmp_path / "tokendraw", ignore=ignore)
+
+
+def compiles_in_new_process(package):
+    home = package.parent / "home"
+    environment = {**os.environ, "HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+    environment.pop("NUMBA_CACHE_DIR", None)
+    command = [sys.executable, "-c", LOAD_READER]
+    done = subprocess.run(
+        command, cwd=package.parent, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_cache_serves_a_new_process_until_any_kernel_file_changes(package):
+    assert compiles_in_new_process(package)
+    assert not compiles_in_new_process(package)
+    with (package / "backends/cpu/kernels/lanes.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert compiles_in_new_process(package)
+
+
+def test_it_compiles_where_no_cache_can_be_written(package):
+    # A file in a folder's place stops root as well, which permissions would not.
+    (package / "backends/cpu/kernels/__pycache__").touch()
+    (package.parent / "home").touch()
+    assert compiles_in_new_process(package)
