@@ -33,7 +33,9 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         summary = Path(scratch, "summary.json")
         suite = _PACKAGE / "testing" / "conformance"
-        command = [sys.executable, "-m", "pytest", str(suite), "-q", "--tb=short", "-rs"]
+        # With our own path, so that a checkout in the working directory shadows nothing.
+        start = f"import sys; sys.path[:] = {sys.path!r}; import pytest; sys.exit(pytest.main())"
+        command = [sys.executable, "-c", start, str(suite), "-q", "--tb=short", "-rs"]
         command += ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}"]
         command += ["-p", "tokendraw.testing.plugin", "-p", "no:cacheprovider"]
         command += [f"--tokendraw-backend={args.name}", f"--tokendraw-device={target.device}"]
@@ -42,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
         environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         environment["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning is slow on a busy machine
         output = sys.stderr if args.json else None
         status = subprocess.run(command, env=environment, stdout=output, check=False).returncode
         if args.json and summary.exists():
