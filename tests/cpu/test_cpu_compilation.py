@@ -100,8 +100,18 @@ def test_the_cache_serves_a_new_process_until_any_kernel_file_changes(package):
     assert compiles_in_new_process(package)
 
 
-def test_it_compiles_where_no_cache_can_be_written(package):
+def test_it_runs_from_a_read_only_package_whatever_state_the_cache_is_in(package):
     # A file in a folder's place stops root as well, which permissions would not.
     (package / "backends/cpu/kernels/__pycache__").touch()
-    (package.parent / "home").touch()
+    home = package.parent / "home"
+    assert compiles_in_new_process(package)
+    indexes = list(home.rglob("*.nbi"))
+    assert indexes
+
+    for index in indexes:
+        index.write_bytes(index.read_bytes()[:40])
+    assert compiles_in_new_process(package)
+
+    shutil.rmtree(home)
+    home.touch()
     assert compiles_in_new_process(package)
