@@ -3,13 +3,14 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import BackendError, __version__
-from . import check
+from . import backends, bench, check, generate
 
-_COMMANDS = {"check": check}
+_COMMANDS = {"generate": generate, "backends": backends, "bench": bench, "check": check}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,16 +29,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     args = parser.parse_args(argv)
     try:
-        status: int = _COMMANDS[args.command].run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            status: int = _COMMANDS[args.command].run(args)
         sys.stdout.flush()
         return status
     except (ValueError, BackendError) as error:
-        print(f"tokendraw: {' '.join(str(error).split())}", file=sys.stderr)
+        _say(str(error))
         return 2
     except BrokenPipeError:
         # Python flushes stdout again as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print("tokendraw: interrupted", file=sys.stderr)
+        _say("interrupted")
         return 130
+
+
+def _say(message: str) -> None:
+    print("tokendraw:", *message.split(), file=sys.stderr)
