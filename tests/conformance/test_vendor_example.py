@@ -1,0 +1,69 @@
+"""The worked example and the guide's own backend, installed and checked as a vendor would."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "acme-backend"
+GUIDE = (ROOT / "docs" / "backends.md").read_text(encoding="utf-8")
+
+
+def python(site, *args):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), str(ROOT)])}
+    environment.pop("TOKENDRAW_BACKEND", None)
+    command = [sys.executable, *args]
+    done = subprocess.run(command, cwd=site, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    site, build = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("build")
+    source = shutil.copytree(EXAMPLE, build / "source")  # building leaves files in the source
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    python(build, "-m", "pip", "install", *offline, f"--target={site}", str(source))
+    return site
+
+
+def test_the_example_is_under_60_lines_and_the_guide_shows_its_sampler():
+    assert sum(len(path.read_text().splitlines()) for path in EXAMPLE.glob("*/*.py")) < 60
+    assert (EXAMPLE / "tokendraw_acme" / "sampler.py").read_text() in GUIDE
+
+
+def test_the_example_is_discovered_and_selected_by_priority(site):
+    listing = json.loads(python(site, "-m", "tokendraw", "backends", "--json"))
+    assert listing["devices"]["cpu"]["backend"] == "acme"
+
+
+def test_the_example_gets_a_marker_that_selects_it_in_the_shipped_suite(site):
+    suite = ["--pyargs", "tokendraw.testing.conformance", "-p", "tokendraw.testing.plugin"]
+    options = ["--strict-markers", "-m", "acme", "-k", "golden", "-v"]
+    output = python(site, "-m", "pytest", *suite, *options)
+    assert set(re.findall(r"::test_\w+\[([a-z]+)", output)) == {"acme"}
+    assert "acme: passed on cpu" in output
+
+
+def test_the_example_passes_the_check(site):
+    summary = json.loads(python(site, "-m", "tokendraw", "check", "acme", "--json"))
+    assert list(summary["backends"]) == ["acme"]
+    assert summary["backends"]["acme"]["passed"]
+
+
+def test_the_guides_backend_from_scratch_passes_the_check(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+    (source,) = [block for block in blocks if "class PlainSampler" in block]
+    (tmp_path / "plain.py").write_text(source)
+    (metadata := tmp_path / "plain-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: plain\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[tokendraw]\nplain = plain\n")
+    summary = json.loads(python(tmp_path, "-m", "tokendraw", "check", "plain", "--json"))
+    capabilities = summary["backends"]["plain"]["capabilities"]
+    assert capabilities["float32"]["passed"] == capabilities["float16"]["skipped"] > 0
