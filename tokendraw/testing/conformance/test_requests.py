@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from ... import RequestTable, SampleResult, SamplingParams, Status
+from ...backends.portable import PortableSampler
 from .. import recipes
 from ..recipes import SMALL, row
 
@@ -69,9 +70,11 @@ def test_a_failed_or_uncommitted_sample_advances_nothing(subject, table):
 
 
 def test_a_replayed_cuda_graph_draws_each_steps_tokens(subject, table):
-    if subject.device.type != "cuda":
-        pytest.skip("CUDA graphs need a CUDA device")
     sampler, logits = subject.sampler(SMALL), _logits(subject, 2)
+    if subject.device.type != "cuda" or "cuda" not in subject.target.record.device_types:
+        pytest.skip("CUDA graphs are asked only of backends made for CUDA")
+    if isinstance(sampler, PortableSampler):
+        pytest.skip("the portable sampler reads back from the device")
     batch = table.batch([table.add(_PARAMS), table.add(SamplingParams())])
     out = SampleResult.empty(2, subject.device)
     graph = torch.cuda.CUDAGraph()
