@@ -8,13 +8,18 @@ from .interface.errors import BackendError, BackendWarning, SamplingError
 from .interface.hooks import hookimpl
 from .interface.params import SamplingParams
 from .interface.sampler import Sampler, WarmupReport
+from .interface.watermark import Watermark
 from .registry.discovery import list_backends, plugin_errors, register, unregister
 from .registry.selection import create_sampler, probe_backend, select_backend
 
 if TYPE_CHECKING:
     from .interface.batch import Batch
     from .interface.config import SamplerConfig
+    from .interface.drafts import Drafts
+    from .interface.logprobs import Logprobs
+    from .interface.masks import SamplingMasks
     from .interface.result import SampleResult, Status
+    from .interface.verification import Verifier, VerifyResult
     from .requests.one_call import sample
     from .requests.table import RequestTable
 
@@ -26,14 +31,20 @@ __all__ = [
     "BackendError",
     "BackendWarning",
     "Batch",
+    "Drafts",
+    "Logprobs",
     "RequestTable",
     "SampleResult",
     "Sampler",
     "SamplerConfig",
     "SamplingError",
+    "SamplingMasks",
     "SamplingParams",
     "Status",
+    "Verifier",
+    "VerifyResult",
     "WarmupReport",
+    "Watermark",
     "create_sampler",
     "hookimpl",
     "list_backends",
@@ -47,6 +58,11 @@ __all__ = [
 
 _NEEDS_TORCH = {
     "Batch": ".interface.batch",
+    "Drafts": ".interface.drafts",
+    "Logprobs": ".interface.logprobs",
+    "SamplingMasks": ".interface.masks",
+    "Verifier": ".interface.verification",
+    "VerifyResult": ".interface.verification",
     "RequestTable": ".requests.table",
     "SampleResult": ".interface.result",
     "SamplerConfig": ".interface.config",

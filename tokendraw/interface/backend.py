@@ -12,7 +12,9 @@ from .limits import DTYPE_NAMES
 if TYPE_CHECKING:
     import torch
 
+    from .commit import Commit
     from .config import SamplerConfig
+    from .masks import SamplingMasks
     from .sampler import Sampler
 
 INTERFACE_VERSION = 1
@@ -36,6 +38,9 @@ class Backend:
         interface_version: The `tokendraw.INTERFACE_VERSION` that it was written against.
         emulation: A stand-in that runs the same code on CPU tensors, for tests. It is used
             only when it is asked for by its own name.
+        commit: Does a `RequestTable.commit` faster than torch ops. Optional.
+        find_masks: Does `masks_from_logits` faster than torch ops. Optional. It is given the
+            logits, the int64 row of them for each mask (-1 for none), and the masks to fill in.
     """
 
     name: str
@@ -47,6 +52,8 @@ class Backend:
     features: Collection[str] = ()
     interface_version: int = 1
     emulation: Backend | None = None
+    commit: Callable[[Commit], None] | None = None
+    find_masks: Callable[[torch.Tensor, torch.Tensor, SamplingMasks], None] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", self.name, re.A):

@@ -1,10 +1,13 @@
 """The tensors that tell a sampler how to draw each row."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .drafts import Drafts
+from .state import RequestState
 from .tensors import check_tensor, leading_size
 
 PADDING_SLOT = -1
@@ -35,6 +38,17 @@ class Batch:
         top_p: float32 [slots]; None is off for all.
         min_p: float32 [slots]; None is off for all.
         sample_index: int32 [slots]; None is 0 for all.
+        logprobs: int32 [slots], how many of the likeliest tokens to report, or -1 for no logprobs
+            at all. None reports `max_logprobs` of them for every row.
+        logprob_token_ids: int32 [slots, max_logprob_token_ids]. An id outside the vocabulary,
+            such as -1, gets -inf.
+        grammar_mask: int32 [rows, at least ceil(vocab_size / 32)], as xgrammar and llguidance
+            write it: token t is allowed if bit t % 32 of word t // 32 is set.
+        forced_tokens: int64 [rows]. A row with an id here, and not -1, gets that token.
+        watermark_skip: bool [rows], True for a row to leave unmarked.
+        drafts: Tentative tokens at the end of the rows' histories.
+        state: From a `RequestTable`, for the features that need it.
+        processors: From a `RequestTable`: users' own logits processors, by row.
     """
 
     slots: Tensor
@@ -45,6 +59,14 @@ class Batch:
     top_p: Tensor | None = None
     min_p: Tensor | None = None
     sample_index: Tensor | None = None
+    logprobs: Tensor | None = None
+    logprob_token_ids: Tensor | None = None
+    grammar_mask: Tensor | None = None
+    forced_tokens: Tensor | None = None
+    watermark_skip: Tensor | None = None
+    drafts: Drafts | None = None
+    state: RequestState | None = None
+    processors: Mapping[int, Callable[[Tensor, Tensor], Tensor]] | None = None
 
     def __post_init__(self) -> None:
         rows, requests = leading_size("slots", self.slots), leading_size("seed", self.seed)
@@ -60,3 +82,25 @@ class Batch:
         for name, dtype in OPTIONAL_SETTINGS.items():
             if (setting := getattr(self, name)) is not None:
                 check_tensor(name, setting, dtype, (requests,), device)
+        self._check_features(rows, requests, device)
+
+    def _check_features(self, rows: int, requests: int, device: torch.device) -> None:
+        for name, dtype, length, has_width in (
+            ("logprobs", torch.int32, requests, False),
+            ("logprob_token_ids", torch.int32, requests, True),
+            ("grammar_mask", torch.int32, rows, True),
+            ("forced_tokens", torch.int64, rows, False),
+            ("watermark_skip", torch.bool, rows, False),
+        ):
+            if (tensor := getattr(self, name)) is not None:
+                leading_size(name, tensor)
+                shape = (length, tensor.shape[-1]) if has_width else (length,)
+                check_tensor(name, tensor, dtype, shape, device)
+        if self.drafts is not None:
+            if not isinstance(self.drafts, Drafts):
+                raise ValueError(f"drafts must be a Drafts, not {type(self.drafts).__name__}")
+            check_tensor("the drafts' owners", self.drafts.owners, torch.int64, (rows,), device)
+        if self.state is not None and (
+            self.state.reals.device != device or self.state.config.max_requests < requests
+        ):
+            raise ValueError("state is from a table on another device, or with fewer slots")

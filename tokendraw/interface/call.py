@@ -4,8 +4,20 @@ import torch
 from torch import Tensor
 
 from .batch import Batch
+from .config import SamplerConfig
+from .features import STATE_FEATURES
 from .result import SampleResult
 from .sampler import Sampler
+
+_FIELD_FEATURES = {
+    "logprobs": "logprobs",
+    "logprob_token_ids": "logprobs",
+    "grammar_mask": "grammar",
+    "forced_tokens": "forcing",
+    "watermark_skip": "watermark",
+    "drafts": "speculation",
+    "processors": "processors",
+}
 
 
 def check_logits(logits: object) -> None:
@@ -50,12 +62,60 @@ def check_call(
             f"batch has settings for {batch.seed.shape[0]} slots, "
             f"more than max_requests={config.max_requests}"
         )
+    _check_features(config, batch)
     if out is None:
-        return SampleResult.empty(rows, device)
+        return SampleResult.empty(rows, device, config)
     if not isinstance(out, SampleResult):
         raise ValueError(f"out must be a SampleResult, not {type(out).__name__}")
     _check_rows("out", out.tokens, rows, device)
+    if config.features or out.logprobs or out.masks:
+        _check_reports(config, out)
     return out
+
+
+def _check_features(config: SamplerConfig, batch: Batch) -> None:
+    for name, feature in _FIELD_FEATURES.items():
+        if getattr(batch, name) is not None and feature not in config.features:
+            raise ValueError(
+                f"{name} needs the feature {feature!r}, which the config does not list"
+            )
+    if batch.state is None:
+        if not STATE_FEATURES.isdisjoint(config.features):
+            needing = sorted(STATE_FEATURES.intersection(config.features))
+            raise ValueError(f"the features {needing} need a batch from a RequestTable")
+    elif batch.state.config is not config and batch.state.config != config:
+        raise ValueError("the batch's table and the sampler were made with different configs")
+    if batch.grammar_mask is not None and batch.grammar_mask.shape[1] * 32 < config.vocab_size:
+        raise ValueError(
+            f"grammar_mask has {batch.grammar_mask.shape[1]} words a row, "
+            f"too few for vocab_size={config.vocab_size}"
+        )
+    named = batch.logprob_token_ids
+    if named is not None and named.shape[1] != config.max_logprob_token_ids:
+        raise ValueError(
+            f"logprob_token_ids has {named.shape[1]} columns, "
+            f"not max_logprob_token_ids={config.max_logprob_token_ids}"
+        )
+    if batch.drafts is not None and (width := batch.drafts.tokens.shape[1]) > config.max_drafts:
+        raise ValueError(f"drafts are {width} wide, more than max_drafts={config.max_drafts}")
+
+
+def _check_reports(config: SamplerConfig, out: SampleResult) -> None:
+    features, logprobs, masks = config.features, out.logprobs, out.masks
+    found = (
+        logprobs and (logprobs.top.shape[1], logprobs.named.shape[1], logprobs.entropy is not None),
+        masks and (masks.vocab_size, masks.token_ids.shape[1]),
+    )
+    logprobs_due = (config.max_logprobs, config.max_logprob_token_ids, "entropy" in features)
+    masks_due = (config.vocab_size, min(config.mask_width, config.vocab_size))
+    if found != (
+        logprobs_due if "logprobs" in features else None,
+        masks_due if "masks" in features else None,
+    ):
+        raise ValueError(
+            "out's logprobs or masks do not fit the config; "
+            "make it with SampleResult.empty(rows, device, config)"
+        )
 
 
 def _check_rows(name: str, by_row: Tensor, rows: int, device: torch.device) -> None:

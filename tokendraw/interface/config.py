@@ -5,11 +5,25 @@ from dataclasses import dataclass
 
 import torch
 
+from . import limits
 from .backend import check_names
-from .limits import DTYPE_NAMES, MAX_REQUESTS, MAX_ROWS, MAX_VOCAB_SIZE
-from .params import check_integer
+from .checks import check_choice, check_integer
+from .features import DEFAULT_ORDER, IMPLIED, LOGPROBS_MODES, ORDERS
+from .watermark import Watermark
 
-LOGITS_DTYPES: tuple[torch.dtype, ...] = tuple(getattr(torch, name) for name in DTYPE_NAMES)
+LOGITS_DTYPES: tuple[torch.dtype, ...] = tuple(getattr(torch, name) for name in limits.DTYPE_NAMES)
+
+_RANGES = {
+    "vocab_size": (1, limits.MAX_VOCAB_SIZE),
+    "max_requests": (1, limits.MAX_REQUESTS),
+    "max_rows": (0, limits.MAX_ROWS),
+    "max_history": (1, limits.MAX_HISTORY),
+    "max_banned_sequences": (1, limits.MAX_BANNED_SEQUENCES),
+    "max_logprobs": (0, limits.MAX_LOGPROBS),
+    "max_logprob_token_ids": (0, limits.MAX_LOGPROBS),
+    "mask_width": (0, limits.MAX_VOCAB_SIZE),
+    "max_drafts": (1, limits.MAX_DRAFTS),
+}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -23,9 +37,20 @@ class SamplerConfig:
     Attributes:
         vocab_size: Columns at or past it are padding.
         max_requests: The most slots that a batch's settings may have.
-        max_rows: The most rows in one call. 0, the default, stands for `max_requests`.
+        max_rows: The most rows in one call. 0, the default, allows one for each request, and
+            under "speculation" one more for each draft.
         dtypes: The dtypes that the logits may have. float32 is always added.
         features: The optional features in use. A backend that lacks one is refused.
+        order: Whose order of filters to follow: "vllm", "transformers" or "llama.cpp".
+        max_history: The longest prompt and output of a request whose settings look at them.
+        max_banned_sequences: For one request, not counting those of a single token.
+        logprobs_mode: Logprobs are of the model's logits ("raw"), of those after edits and
+            temperature ("temperature"), or of the distribution drawn from ("processed").
+        max_logprobs: The width of the lists of likeliest tokens.
+        max_logprob_token_ids: The width of the lists of named tokens.
+        mask_width: How many ids a sampling mask lists before its bitmask takes over.
+        watermark: Marks every request that does not opt out.
+        max_drafts: The most draft tokens for one request.
     """
 
     vocab_size: int
@@ -33,19 +58,44 @@ class SamplerConfig:
     max_rows: int = 0
     dtypes: Collection[torch.dtype] = LOGITS_DTYPES
     features: Collection[str] = ()
+    order: str = DEFAULT_ORDER
+    max_history: int = 32_768
+    max_banned_sequences: int = 128
+    logprobs_mode: str = "raw"
+    max_logprobs: int = 20
+    max_logprob_token_ids: int = 16
+    mask_width: int = 256
+    watermark: Watermark | None = None
+    max_drafts: int = 8
 
     def __post_init__(self) -> None:
+        values = vars(self)
+        for name, (low, high) in _RANGES.items():
+            values[name] = check_integer(name, values[name], low, high)
         if not isinstance(self.dtypes, Collection) or any(
             dtype not in LOGITS_DTYPES for dtype in self.dtypes
         ):
             raise ValueError(f"dtypes={self.dtypes!r} must be a list drawn from {LOGITS_DTYPES}")
-        requests = check_integer("max_requests", self.max_requests, 1, MAX_REQUESTS)
-        checked = {
-            "vocab_size": check_integer("vocab_size", self.vocab_size, 1, MAX_VOCAB_SIZE),
-            "max_requests": requests,
-            "max_rows": check_integer("max_rows", self.max_rows, 0, MAX_ROWS) or requests,
-            "dtypes": tuple(d for d in LOGITS_DTYPES if d in (*self.dtypes, torch.float32)),
-            "features": tuple(sorted(check_names("features", self.features))),
-        }
-        for field, value in checked.items():
-            object.__setattr__(self, field, value)
+        values["dtypes"] = tuple(d for d in LOGITS_DTYPES if d in (*self.dtypes, torch.float32))
+        check_choice("order", self.order, ORDERS)
+        check_choice("logprobs_mode", self.logprobs_mode, LOGPROBS_MODES)
+        values["features"] = self._all_features()
+        rows_each = self.max_drafts + 1 if "speculation" in self.features else 1
+        values["max_rows"] = self.max_rows or min(self.max_requests * rows_each, limits.MAX_ROWS)
+
+    def _all_features(self) -> tuple[str, ...]:
+        features = set(check_names("features", self.features))
+        features |= {needed for feature, needed in IMPLIED.items() if feature in features}
+        if self.order != DEFAULT_ORDER:
+            features.add("orders")
+        if self.watermark is not None or "watermark" in features:
+            if not isinstance(self.watermark, Watermark):
+                raise ValueError(
+                    f"watermark must be a Watermark, not {type(self.watermark).__name__}"
+                )
+            if "rejection" in features:
+                raise ValueError(
+                    "the 'rejection' rule would lose the watermark; verify without draft logits"
+                )
+            features.add("watermark")
+        return tuple(sorted(features))

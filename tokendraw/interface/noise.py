@@ -52,6 +52,13 @@ def noise_keys(
     return philox((step, sample_index, zero + int(purpose), zero), (seed_low, seed_high))
 
 
+def coin(
+    seed_low: Tensor, seed_high: Tensor, step: Tensor, sample_index: Tensor, purpose: Purpose
+) -> Tensor:
+    """A float32 uniform in [0, 1): the top 24 bits of the first key. Under a chance, it hits."""
+    return (noise_keys(seed_low, seed_high, step, sample_index, purpose)[0] >> 8).float() * 2.0**-24
+
+
 def mix(index: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """Hash an index under two key words."""
     x = (index * MIX_MULTIPLIERS[0] + a) & WORD

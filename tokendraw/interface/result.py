@@ -8,7 +8,10 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from .config import SamplerConfig
 from .errors import SamplingError
+from .logprobs import Logprobs
+from .masks import SamplingMasks
 from .tensors import check_tensor, leading_size
 
 
@@ -23,8 +26,8 @@ class Status(IntEnum):
 
 _CAUSES = {
     Status.NAN: "a logit is NaN",
-    Status.EMPTY: "every logit is -inf",
-    Status.INVALID: "a setting, slot or step is out of range",
+    Status.EMPTY: "every token is -inf or banned",
+    Status.INVALID: "a setting, slot or step is out of range, or the history is full",
 }
 _ROWS_NAMED = 16
 
@@ -36,34 +39,58 @@ class SampleResult:
     Attributes:
         tokens: int64 [rows], always in range.
         status: int32 [rows], values of `Status`.
+        logprobs: If the config lists "logprobs".
+        masks: If the config lists "masks".
     """
 
     tokens: Tensor
     status: Tensor
+    logprobs: Logprobs | None = None
+    masks: SamplingMasks | None = None
 
     def __post_init__(self) -> None:
         shape = (leading_size("tokens", self.tokens),)
         check_tensor("tokens", self.tokens, torch.int64, shape, self.tokens.device)
         check_tensor("status", self.status, torch.int32, shape, self.tokens.device)
+        for name, part in (
+            ("logprobs", self.logprobs and self.logprobs.rank),
+            ("masks", self.masks and self.masks.counts),
+        ):
+            if part is not None:
+                check_tensor(name, part, torch.int32, shape, self.tokens.device)
 
     @classmethod
-    def empty(cls, rows: int, device: str | torch.device) -> SampleResult:
-        """An unfilled result, to pass as `out`."""
+    def empty(
+        cls, rows: int, device: str | torch.device, config: SamplerConfig | None = None
+    ) -> SampleResult:
+        """An unfilled result, to pass as `out`. Logprobs and masks need the config."""
+        logprobs = masks = None
+        if config is not None and "logprobs" in config.features:
+            logprobs = Logprobs.empty(rows, device, config)
+        if config is not None and "masks" in config.features:
+            masks = SamplingMasks.empty(rows, device, config.vocab_size, config.mask_width)
         return cls(
             tokens=torch.empty(rows, dtype=torch.int64, device=device),
             status=torch.empty(rows, dtype=torch.int32, device=device),
+            logprobs=logprobs,
+            masks=masks,
         )
 
     def check(self) -> SampleResult:
         """Wait for the device, then raise `SamplingError` if a row failed, or return self."""
-        statuses = self.status.tolist()
-        if not any(statuses):
-            return self
-        failed = {row: Status(status) for row, status in enumerate(statuses) if status}
-        parts = []
-        for status, cause in _CAUSES.items():
-            if rows := [row for row in failed if failed[row] == status]:
-                named = ", ".join(map(str, rows[:_ROWS_NAMED]))
-                rest = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
-                parts.append(f"row{'s' * (len(rows) > 1)} {named}{rest}: {status.name} ({cause})")
-        raise SamplingError("no token was drawn for " + "; ".join(parts), dict(failed))
+        raise_for_statuses(self.status, "row")
+        return self
+
+
+def raise_for_statuses(status: Tensor, noun: str) -> None:
+    statuses = status.tolist()
+    if not any(statuses):
+        return
+    failed = {row: Status(status) for row, status in enumerate(statuses) if status}
+    parts = []
+    for kind, cause in _CAUSES.items():
+        if rows := [row for row in failed if failed[row] == kind]:
+            named = ", ".join(map(str, rows[:_ROWS_NAMED]))
+            rest = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
+            parts.append(f"{noun}{'s' * (len(rows) > 1)} {named}{rest}: {kind.name} ({cause})")
+    raise SamplingError("no token was drawn for " + "; ".join(parts), dict(failed))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..interface.backend import Backend
 from ..interface.errors import BackendError, BackendWarning
+from ..interface.features import LIBRARY_FEATURES
 from .discovery import describe, list_backends, plugin_errors, with_emulations
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ def probe_backend(
     if not backend.serves(device.type):
         return f"it runs on {' and '.join(backend.device_types)}, not on {device.type}"
     if config is not None:
-        lacking = [name for name in config.features if name not in backend.features]
+        lacking = [
+            name for name in config.features if name not in (*backend.features, *LIBRARY_FEATURES)
+        ]
         lacking += [name for name in map(dtype_name, config.dtypes) if name not in backend.dtypes]
         if lacking:
             return f"it does not support {', '.join(lacking)}, which the config lists"
@@ -81,11 +84,28 @@ def create_sampler(
 ) -> Sampler:
     """A new sampler from the backend that `select_backend` picks. It shares no state."""
     from ..interface.config import SamplerConfig
+    from ..interface.processors import with_processors
     from ..interface.tensors import concrete_device
 
     if not isinstance(config, SamplerConfig):
         raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
-    return select_backend(device, config, backend=backend).create(concrete_device(device), config)
+    sampler = select_backend(device, config, backend=backend).create(
+        concrete_device(device), config
+    )
+    return with_processors(sampler) if "processors" in config.features else sampler
+
+
+def accelerator(name: str, device: torch.device, backend: str | None) -> Any:
+    """The optional `Backend` field `name` of the backend for `device`, or None.
+
+    Torch ops do the same work, so a fallback is no cause for a warning here.
+    """
+    if backend is not None or os.environ.get(FORCING_VARIABLE, "").strip():
+        return getattr(select_backend(device, backend=backend), name)
+    for candidate in list_backends():
+        if candidate.serves(device.type) and probe_backend(candidate, device) is None:
+            return getattr(candidate, name)
+    return None
 
 
 def _forced(name: str, label: str, device: torch.device, config: SamplerConfig | None) -> Backend:

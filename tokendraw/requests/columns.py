@@ -12,7 +12,12 @@ from ..interface.limits import MAX_COUNTER
 from ..interface.params import check_setting, seed_words
 from .seeds import fresh_seed_words
 
-_DTYPES = {**OPTIONAL_SETTINGS, "step": torch.int64, "seed": torch.int64}
+_DTYPES = {
+    **OPTIONAL_SETTINGS,
+    "step": torch.int64,
+    "seed": torch.int64,
+    "forced_tokens": torch.int64,
+}
 
 
 def column(name: str, value: Any, rows: int, device: torch.device) -> Tensor:
@@ -35,7 +40,7 @@ def column(name: str, value: Any, rows: int, device: torch.device) -> Tensor:
 
 
 def _narrow(name: str, value: Any) -> Any:
-    return min(value, MAX_COUNTER) if name == "top_k" else value
+    return min(value or 0, MAX_COUNTER) if name == "top_k" else value
 
 
 def _from_list(name: str, values: Sequence[Any], rows: int, device: torch.device) -> Tensor:

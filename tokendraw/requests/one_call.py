@@ -1,19 +1,21 @@
 """`tokendraw.sample`: logits to tokens with nothing to set up."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..interface.batch import Batch
+from ..interface.batch import OPTIONAL_SETTINGS, Batch
 from ..interface.call import check_logits
+from ..interface.checks import check_integer
 from ..interface.config import LOGITS_DTYPES, SamplerConfig
 from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
-from ..interface.params import check_integer
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
 from .columns import column
+from .one_table import sample_with_features
 
 Reals = float | Sequence[float | None] | np.ndarray | Tensor | None
 Integers = int | Sequence[int | None] | np.ndarray | Tensor | None
@@ -32,6 +34,7 @@ def sample(
     vocab_size: int | None = None,
     backend: str | None = None,
     check: bool = True,
+    **options: Any,
 ) -> SampleResult:
     """Draw one token for each row of `logits` [rows, vocabulary], on their device.
 
@@ -43,6 +46,11 @@ def sample(
         vocab_size: Columns at or past it are padding. By default there is none.
         backend: Forces a backend, as in `create_sampler`.
         check: Wait for the device, and raise `SamplingError` if a row failed.
+        options: The optional features, which are read on the host. Any other field of
+            `SamplingParams`; `prompt_ids` and `output_ids`, which stand in for `step`;
+            `grammar_mask`, `forced_tokens` and `watermark_skip` as in `Batch`; `order`,
+            `logprobs_mode` and `watermark` as in `SamplerConfig`; `mask_width`, to get masks;
+            and `entropy=True`.
 
     Raises:
         ValueError: A setting is out of range, or a shape, dtype or device is wrong.
@@ -61,18 +69,31 @@ def sample(
     def optional(name: str, value: Reals) -> Tensor | None:
         return None if value is None else column(name, value, rows, device)
 
-    settings = (
+    settings = (  # in the order of OPTIONAL_SETTINGS
         optional("temperature", temperature),
         optional("top_k", top_k),
         optional("top_p", top_p),
         optional("min_p", min_p),
         optional("sample_index", sample_index),
     )
-    if step is None and _has_seed(seed):
+    options = {name: value for name, value in options.items() if value is not None}
+    if (
+        step is None
+        and _has_seed(seed)
+        and "prompt_ids" not in options
+        and "output_ids" not in options
+    ):
         raise ValueError(
             "seed needs a step, or a loop would reuse its noise; "
             "pass step=<the count of tokens before this one>"
         )
+    if options:
+        given = zip(("steps", *OPTIONAL_SETTINGS), (optional("step", step), *settings), strict=True)
+        columns = {"seed": seeds} | {name: value for name, value in given if value is not None}
+        result = sample_with_features(
+            logits, vocab_size or logits.shape[1], columns, options, backend
+        )
+        return result.check() if check else result
     steps = column("step", 0 if step is None else step, rows, device)
     # The operator hides the backend from the compiler; eager calls skip its dispatch cost.
     draw = _draw_operator if torch.compiler.is_compiling() else _draw

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...interface.backend import ANY_DEVICE, Backend
+from ...interface.features import FEATURES
 from ...interface.hooks import hookimpl
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
 def tokendraw_backends() -> list[Backend]:
     return [
         Backend(
-            name="reference", device_types=(ANY_DEVICE,), priority=0, probe=_probe, create=_create
+            name="reference",
+            device_types=(ANY_DEVICE,),
+            priority=0,
+            probe=_probe,
+            create=_create,
+            features=FEATURES,
         )
     ]

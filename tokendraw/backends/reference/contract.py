@@ -1,50 +1,66 @@
-"""The definition of a draw. Every other backend is tested against these functions."""
+"""The definition of a draw from edited logits. Every other backend is tested against it."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from ...interface.limits import TOP_P_MARGIN
-from ...interface.noise import noise_keys, token_noise
+from ...interface.features import DEFAULT_ORDER, ORDERS
+from ...interface.noise import Purpose, noise_keys, token_noise
 from ...interface.result import Status
 from ...interface.rows import RowSettings
+from .filters import ALL_FILTERS, CORE_FILTERS, first_of
 
 
-def draw(logits: Tensor, rows: RowSettings) -> tuple[Tensor, Tensor]:
-    """The token and the status of each row of `logits`, which have no padding columns."""
-    levels, order = ranked_levels(logits, rows)
-    kept = support(levels, rows)
-    scores = (levels - noise(rows, logits.shape[1]).gather(1, order).log()).where(kept, -math.inf)
-    best = scores == scores.amax(1, keepdim=True)
-    tokens = order.masked_fill(~best, logits.shape[1]).amin(1)
+def statuses(logits: Tensor, rows: RowSettings) -> Tensor:
+    status = torch.zeros_like(rows.step)
+    status.masked_fill_((logits == -math.inf).all(1, keepdim=True), Status.EMPTY)
+    status.masked_fill_(logits.isnan().any(1, keepdim=True), Status.NAN)
+    return status.masked_fill_(rows.invalid, Status.INVALID).masked_fill_(rows.padding, Status.OK)
 
-    status = torch.zeros_like(tokens)
-    status.masked_fill_((logits == -math.inf).all(1), Status.EMPTY)
-    status.masked_fill_(logits.isnan().any(1), Status.NAN)
-    status.masked_fill_(rows.invalid[:, 0], Status.INVALID)
-    status.masked_fill_(rows.padding[:, 0], Status.OK)
-    return tokens.masked_fill((status != Status.OK) | rows.padding[:, 0], 0), status
+
+def ranked(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits in float64, highest first and lower id first among equals, and their ids."""
+    values, order = (logits.float() + 0.0).sort(descending=True, stable=True)  # -0.0 + 0.0 is 0.0
+    return values.double(), order
+
+
+def levels_of(values: Tensor, temperature: Tensor | float) -> Tensor:
+    """`(logit - max) / T`. Where the max is +inf, that is 0 at those tokens and -inf elsewhere."""
+    peak = values.amax(1, keepdim=True)
+    return ((values - peak) / temperature).masked_fill(values == peak, 0)
 
 
 def ranked_levels(logits: Tensor, rows: RowSettings) -> tuple[Tensor, Tensor]:
-    """`(logit - max) / T`, highest first and lower id first among equals, and the ids."""
-    values, order = (logits.float() + 0.0).sort(descending=True, stable=True)  # -0.0 + 0.0 is 0.0
-    values, peak = values.double(), values[:, :1].double()
-    return ((values - peak) / rows.temperature).masked_fill(values == peak, 0), order
+    values, order = ranked(logits)
+    return levels_of(values, rows.temperature), order
 
 
-def support(levels: Tensor, rows: RowSettings) -> Tensor:
-    """Which of the ranked tokens pass min-p, top-k and top-p: always a prefix."""
-    rank = torch.arange(levels.shape[1], device=levels.device)
-    kept = (levels >= rows.min_p.double().log()) & (rank < rows.top_k) & (rows.temperature > 0)
-    mass = levels.exp() * kept
-    ahead = (mass.cumsum(1) - mass) / mass.sum(1, keepdim=True)
-    kept &= (ahead < rows.top_p.double() * TOP_P_MARGIN) | (rows.top_p == 1)
-    return kept & (levels > -math.inf) | (rank == 0)
+def support(
+    values: Tensor, rows: RowSettings, reals: Tensor | None = None, order: str = DEFAULT_ORDER
+) -> Tensor:
+    """Which of the ranked `values` pass every filter: always one run of them.
+
+    `reals` has the settings of the "filters" feature, if that is in use.
+    """
+    filters, reals = (CORE_FILTERS, values) if reals is None else (ALL_FILTERS, reals.double())
+    levels = levels_of(values, 1.0)
+    kept = levels > -math.inf
+    for stage in ORDERS[order]:
+        if stage == "temperature":
+            levels = levels_of(values, rows.temperature)
+            kept = kept & (first_of(kept) | (rows.temperature > 0))
+        elif stage in filters:
+            kept = kept & filters[stage](levels, kept, rows, reals)
+    return kept
 
 
-def noise(rows: RowSettings, vocab_size: int) -> Tensor:
+def noise(rows: RowSettings, vocab_size: int, purpose: Purpose = Purpose.DRAW) -> Tensor:
     """E(token), by id."""
-    keys = noise_keys(rows.seed_low, rows.seed_high, rows.step, rows.sample_index)
+    keys = noise_keys(rows.seed_low, rows.seed_high, rows.step, rows.sample_index, purpose)
     return token_noise(keys, vocab_size, torch.float64)
+
+
+def race(levels: Tensor, noise: Tensor) -> Tensor:
+    """The id [rows, 1] with the highest score, and the lowest among equals. Both go by id."""
+    return (levels - noise.log()).argmax(1, keepdim=True)

@@ -1,4 +1,6 @@
-"""The contract behind the `Sampler` protocol."""
+"""The contract behind the `Sampler` and `Verifier` protocols."""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -6,10 +8,12 @@ from torch import Tensor
 from ...interface.batch import Batch
 from ...interface.call import check_call
 from ...interface.config import SamplerConfig
+from ...interface.options import RowOptions, row_options
 from ...interface.result import SampleResult
-from ...interface.rows import RowSettings, row_settings
+from ...interface.rows import RowSettings
 from ...interface.sampler import WarmupReport
-from .contract import draw
+from ...interface.verification import VerifyResult, accept_drafts, check_verify
+from .pipeline import Pipeline
 
 # Logits taken at a time, on the devices that have float64. Any other device uses the CPU.
 _CHUNK_LOGITS = {"cpu": 2**17, "cuda": 2**24}
@@ -27,12 +31,36 @@ class ReferenceSampler:
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
         out = check_call(self, logits, batch, out)
+        for pipeline in self.pipelines(logits, batch):
+            pipeline.write(out)
+        return out
+
+    @torch.no_grad()
+    def verify(
+        self,
+        logits: Tensor,
+        batch: Batch,
+        *,
+        draft_logits: Tensor | None = None,
+        out: VerifyResult | None = None,
+    ) -> VerifyResult:
+        out = check_verify(self, logits, batch, draft_logits, out)
+        for pipeline in self.pipelines(logits, batch):
+            pipeline.write(out.rows, draft_logits)
+        return accept_drafts(batch, out)
+
+    def pipelines(self, logits: Tensor, batch: Batch) -> Iterator[Pipeline]:
         vocab_size = self.config.vocab_size
         worker = self.device if self.device.type in _CHUNK_LOGITS else torch.device("cpu")
-        settings = row_settings(batch, vocab_size)
-        chunk = max(1, _CHUNK_LOGITS[worker.type] // vocab_size)
-        for start in range(0, len(logits), chunk):
-            rows = slice(start, start + chunk)
-            part = RowSettings(*(column[rows].to(worker) for column in settings))
-            out.tokens[rows], out.status[rows] = draw(logits[rows, :vocab_size].to(worker), part)
-        return out
+        settings, options = row_options(batch, self.config)
+        size = max(1, _CHUNK_LOGITS[worker.type] // vocab_size)
+        for start in range(0, len(logits), size):
+            rows = slice(start, start + size)
+            yield Pipeline(
+                self.config,
+                batch,
+                rows,
+                logits[rows, :vocab_size].detach().to(worker, torch.float32),
+                RowSettings._make(column[rows].to(worker) for column in settings),
+                RowOptions._make(None if c is None else c[rows].to(worker) for c in options),
+            )

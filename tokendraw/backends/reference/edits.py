@@ -1,0 +1,81 @@
+"""The edits to one row of float32 logits. Each step rounds to float32, on every backend.
+
+Everything here follows from the ids in the history, and not from the counts that others keep.
+"""
+
+import numpy as np
+
+from ...interface.limits import MAX_MATCH
+from ...interface.state import Integer, Real, Uses
+from .request import Request
+
+
+def edit(logits: np.ndarray, request: Request) -> np.ndarray:
+    """Bias, then the penalties, then DRY. Banned tokens end as -inf, whatever they held."""
+    if request.uses(Uses.BIAS):
+        logits = logits + request.stored("bias")[: len(logits)]
+    if request.uses(Uses.PENALTIES):
+        logits = _penalise(logits, request)
+    if request.uses(Uses.DRY):
+        logits = logits - _dry_penalties(len(logits), request)
+    return np.where(_banned(len(logits), request), np.float32("-inf"), logits)
+
+
+def _penalise(logits: np.ndarray, request: Request) -> np.ndarray:
+    history, reals = np.array(request.history, np.int64), request.reals
+    start = max(0, len(history) - request.integers[Integer.PENALTY_WINDOW])
+    output = history[max(start, request.integers[Integer.PROMPT_LENGTH]) :]
+    seen = np.bincount(history[start:], minlength=len(logits)) > 0
+    counts = np.bincount(output, minlength=len(logits)).astype(np.float32)
+    factor = np.where(logits > 0, reals[Real.INVERSE_REPETITION], reals[Real.REPETITION])
+    logits = np.where(seen, logits * factor, logits)
+    return logits - reals[Real.FREQUENCY] * counts - reals[Real.PRESENCE] * (counts > 0)
+
+
+def _dry_penalties(vocab_size: int, request: Request) -> np.ndarray:
+    """By the longest repeat that each token would extend. No repeat reaches across a breaker."""
+    history, breakers = request.history, request.flags("breakers")
+    since_breaker = 0
+    while (
+        since_breaker < min(MAX_MATCH, len(history)) and not breakers[history[-1 - since_breaker]]
+    ):
+        since_breaker += 1
+    start = max(0, len(history) - request.integers[Integer.DRY_WINDOW])
+    longest = np.zeros(vocab_size, np.int64)
+    for position in range(start + 1, len(history)):
+        if length := request.repeat_length(position, start, since_breaker):
+            longest[history[position]] = max(longest[history[position]], length)
+    return request.stored("dry_penalties")[np.where(breakers, 0, longest)]
+
+
+def _banned(vocab_size: int, request: Request) -> np.ndarray:
+    history, integers = request.history, request.integers
+    banned = request.flags("banned") if request.uses(Uses.BANNED) else np.zeros(vocab_size, bool)
+    if max(request.step - integers[Integer.PROMPT_LENGTH], 0) < integers[Integer.MIN_TOKENS]:
+        banned |= request.flags("stops")
+    if count := integers[Integer.SEQUENCES]:
+        for *opening, last in request.sequences("sequences", count):
+            banned[last] |= request.ends_with(opening)
+    if size := integers[Integer.NGRAM_SIZE]:
+        for position, token in enumerate(history):
+            if request.repeat_length(position, 0, size - 1) == size - 1:
+                banned[token] = True
+    return banned
+
+
+def forced_by_budget(request: Request) -> int:
+    """The next token of the end marker, once open thinking has used its budget; or else -1."""
+    if not request.uses(Uses.THINKING):
+        return -1
+    history = request.history
+    start, end = request.sequences("markers", 2)
+
+    def last_place(marker: list[int]) -> int:
+        places = reversed(range(len(history)))
+        return next((i for i in places if history[i : i + len(marker)] == marker), -1)
+
+    opened = last_place(start)
+    thought = len(history) - opened - len(start)
+    if opened <= last_place(end) or thought < request.integers[Integer.THINKING_BUDGET]:
+        return -1
+    return end[max(done for done in range(len(end)) if request.ends_with(end[:done]))]

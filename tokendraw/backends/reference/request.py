@@ -1,0 +1,54 @@
+"""One row's request as plain host values, for the rules that look at its history."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ...interface.state import Integer, RequestState, Uses
+
+
+def unpack(bitmask: Tensor, vocab_size: int) -> np.ndarray:
+    """bool [vocab_size], from int32 words."""
+    bits = np.unpackbits(bitmask.cpu().numpy().view(np.uint8), bitorder="little")
+    return bits[:vocab_size].astype(bool)
+
+
+@dataclass(frozen=True)
+class Request:
+    state: RequestState
+    slot: int
+    reals: np.ndarray
+    integers: list[int]
+    step: int
+    history: list[int]  # with the drafts before this row; empty unless it is kept
+
+    @classmethod
+    def read(cls, state: RequestState, slot: int, step: int, tentative: list[int]) -> "Request":
+        integers, history = state.integers[slot].tolist(), []
+        if state.history is not None and integers[Integer.USES] & Uses.HISTORY:
+            history = state.history[slot, : step - len(tentative)].tolist() + tentative
+        return cls(state, slot, state.reals[slot].cpu().numpy(), integers, step, history)
+
+    def uses(self, what: Uses) -> bool:
+        return bool(self.integers[Integer.USES] & what)
+
+    def stored(self, name: str) -> np.ndarray:
+        return getattr(self.state, name)[self.slot].cpu().numpy()
+
+    def flags(self, name: str) -> np.ndarray:
+        return unpack(getattr(self.state, name)[self.slot], self.state.config.vocab_size)
+
+    def sequences(self, name: str, count: int) -> list[list[int]]:
+        return [stored[stored >= 0][::-1].tolist() for stored in self.stored(name)[:count]]
+
+    def ends_with(self, tokens: list[int]) -> bool:
+        return not tokens or self.history[-len(tokens) :] == tokens
+
+    def repeat_length(self, position: int, start: int, most: int) -> int:
+        """How far the tokens from `start` to `position` end as the whole history does."""
+        history, length = self.history, 0
+        most = min(most, position - start)
+        while length < most and history[position - 1 - length] == history[-1 - length]:
+            length += 1
+        return length

@@ -1,0 +1,44 @@
+"""The optional features, which a config lists and a backend declares, and the filter orders."""
+
+FEATURES = (
+    "penalties",  # repetition, frequency and presence
+    "bias",
+    "constraints",  # allowed and banned ids and sequences, n-grams, min_tokens, thinking budget
+    "grammar",  # Batch.grammar_mask
+    "forcing",  # Batch.forced_tokens
+    "dry",
+    "filters",  # top-n-sigma, typical-p, epsilon, eta and XTC
+    "orders",  # implied by a config whose order is not the default
+    "logprobs",
+    "entropy",
+    "masks",
+    "watermark",  # implied by a config that has one
+    "speculation",  # Batch.drafts and the Verifier protocol
+    "rejection",  # verification against the draft's logits
+    "processors",
+)
+IMPLIED = {"entropy": "logprobs", "rejection": "speculation"}
+
+# Their settings live in `Batch.state`, which a `RequestTable` keeps.
+HISTORY_FEATURES = frozenset({"penalties", "constraints", "dry", "watermark", "processors"})
+STATE_FEATURES = HISTORY_FEATURES | {"bias", "filters"}
+# `create_sampler` adds these to any backend.
+LIBRARY_FEATURES = frozenset({"processors"})
+
+DEFAULT_ORDER = "vllm"
+ORDERS = {
+    "vllm": (
+        *("temperature", "top_n_sigma", "min_p", "top_k", "top_p"),
+        *("typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
+    ),
+    "transformers": (
+        *("temperature", "top_n_sigma", "top_k", "top_p", "min_p"),
+        *("typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
+    ),
+    "llama.cpp": (
+        *("top_n_sigma", "top_k", "typical_p", "top_p", "min_p"),
+        *("epsilon_cutoff", "eta_cutoff", "xtc", "temperature"),
+    ),
+}
+
+LOGPROBS_MODES = ("raw", "temperature", "processed")

@@ -1,0 +1,81 @@
+"""The supports that tokens were drawn from, as they stand on the device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .checks import check_integer
+from .limits import MAX_DRAFTS, MAX_VOCAB_SIZE
+from .tensors import check_tensor, leading_size
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SamplingMasks:
+    """Each row's kept tokens. A row that failed, is padding or is an unused slot has none.
+
+    Attributes:
+        counts: int32 [rows].
+        token_ids: int32 [rows, width]. The lowest kept ids in ascending order, and then -1s.
+        packed: uint8 [rows, ceil(vocab_size / 8)]. Token t is bit t % 8 of byte t // 8. It is
+            always filled in, and is the only whole record of a row whose count passes the width.
+        rows_per_request: Rows are fixed slots, this many in a run for each request.
+    """
+
+    counts: Tensor
+    token_ids: Tensor
+    packed: Tensor
+    vocab_size: int
+    rows_per_request: int = 1
+
+    def __post_init__(self) -> None:
+        rows, device = leading_size("counts", self.counts), self.counts.device
+        check_integer("vocab_size", self.vocab_size, 1, MAX_VOCAB_SIZE)
+        check_integer("rows_per_request", self.rows_per_request, 1, MAX_DRAFTS + 1)
+        if rows % self.rows_per_request:
+            raise ValueError(f"{rows} rows are not a multiple of {self.rows_per_request=}")
+        width = self.token_ids.shape[-1]
+        check_tensor("counts", self.counts, torch.int32, (rows,), device)
+        check_tensor("token_ids", self.token_ids, torch.int32, (rows, width), device)
+        check_tensor("packed", self.packed, torch.uint8, (rows, -(-self.vocab_size // 8)), device)
+
+    @classmethod
+    def empty(
+        cls,
+        rows: int,
+        device: str | torch.device,
+        vocab_size: int,
+        width: int,
+        rows_per_request: int = 1,
+    ) -> SamplingMasks:
+        """Unfilled masks. They are never wider than the vocabulary."""
+        return cls(
+            counts=torch.empty(rows, dtype=torch.int32, device=device),
+            token_ids=torch.empty(rows, min(width, vocab_size), dtype=torch.int32, device=device),
+            packed=torch.empty(rows, -(-vocab_size // 8), dtype=torch.uint8, device=device),
+            vocab_size=vocab_size,
+            rows_per_request=rows_per_request,
+        )
+
+    def to_dense(self) -> Tensor:
+        """bool [rows, vocab_size], True where a token was kept."""
+        shifts = torch.arange(8, dtype=torch.int32, device=self.packed.device)
+        bits = self.packed.int()[:, :, None] >> shifts & 1
+        return bits.flatten(1)[:, : self.vocab_size] != 0
+
+
+def write_masks(kept: Tensor, counts: Tensor, token_ids: Tensor, packed: Tensor) -> None:
+    """Fill in rows of a `SamplingMasks` from bool [rows, vocab_size], with static shapes."""
+    rows, vocab_size = kept.shape
+    width, device = token_ids.shape[1], kept.device
+    flags = kept.int()
+    running = flags.cumsum(1, dtype=torch.int32)
+    counts.copy_(running[:, -1])
+    wanted = torch.arange(1, width + 1, dtype=torch.int32, device=device).repeat(rows, 1)
+    found = torch.searchsorted(running, wanted, out_int32=True)
+    token_ids.copy_(found.masked_fill(found == vocab_size, -1))
+    bits = torch.nn.functional.pad(flags, (0, -vocab_size % 8)).view(rows, packed.shape[1], 8)
+    shifts = torch.arange(8, dtype=torch.int32, device=device)
+    packed.copy_((bits << shifts).sum(2, dtype=torch.int32))

@@ -1,0 +1,104 @@
+"""What the optional features keep on the device, by slot. A `RequestTable` fills it in."""
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag, auto
+
+from torch import Tensor
+
+from .config import SamplerConfig
+
+COUNT_MASK = 0x7FFF  # the low bits of a `counts` entry; its sign bit says "in the prompt"
+SPILL = 2**14  # what a count gives to its slot's spills as it overflows, or borrows from them
+
+
+class Real(IntEnum):
+    """The columns of `RequestState.reals`."""
+
+    REPETITION = 0
+    INVERSE_REPETITION = auto()  # 1 / REPETITION in float32, so that no device has to divide
+    FREQUENCY = auto()
+    PRESENCE = auto()
+    TOP_N_SIGMA = auto()
+    TYPICAL_P = auto()
+    EPSILON_CUTOFF = auto()
+    ETA_CUTOFF = auto()
+    XTC_PROBABILITY = auto()
+    XTC_THRESHOLD = auto()
+    WATERMARK_ALPHA = auto()
+
+
+class Integer(IntEnum):
+    """The columns of `RequestState.integers`."""
+
+    USES = 0
+    PROMPT_LENGTH = auto()
+    PENALTY_WINDOW = auto()  # "all" is stored as the largest int32, as in the next two windows
+    DRY_WINDOW = auto()
+    WATERMARK_WINDOW = auto()
+    SPILLS = auto()  # how many entries of `spills` are filled
+    SEQUENCES = auto()  # and how many of `sequences`
+    NGRAM_SIZE = auto()
+    MIN_TOKENS = auto()
+    THINKING_BUDGET = auto()
+    KEY_A_LOW = auto()
+    KEY_A_HIGH = auto()
+    KEY_B_LOW = auto()
+    KEY_B_HIGH = auto()
+
+
+class Uses(IntFlag):
+    """What a request uses. Its slot may hold stale data in the tensors of anything else."""
+
+    HISTORY = auto()  # a row whose step is past max_history is then INVALID
+    PENALTIES = auto()
+    BIAS = auto()
+    BANNED = auto()
+    THINKING = auto()
+    DRY = auto()
+    WATERMARK = auto()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RequestState:
+    """Contiguous tensors with a row for each slot and a spare one. They hold keys: no repr.
+
+    A tensor is None unless the config lists its feature. `padded` is the vocabulary rounded up to
+    whole groups of 64. In a bitmask, token t is bit t % 32 of word t // 32.
+
+    Attributes:
+        reals: float32 [slots, len(Real)].
+        integers: int32 [slots, len(Integer)].
+        history: int32 [slots, max_history + 1]. Prompt and output, as far as the step.
+        counts: int16 [slots, padded]. Within the penalty window: how often a token is in the
+            output, less its spills, and whether it is in the prompt.
+        counted: int8 [slots, padded / 64]. 0 for a group with no count and no spill.
+        spills: int32 [slots, n, 2]. Pairs of a token and an amount to add to its count.
+        last_in_prompt: int8 [slots, max_history + 1]. 1 where a token of the prompt does not come
+            again in the prompt, so that it is forgotten as that position leaves the window.
+        bias: float32 [slots, padded].
+        biased: int8 [slots, padded / 64]. 0 for a group with no bias.
+        banned: Bitmask [slots, padded / 32] of the ids that are banned or not allowed.
+        stops: Bitmask of the ids that `min_tokens` holds back; filled in if that is above 0.
+        sequences: int32 [slots, max_banned_sequences, 32]. Each is stored backwards, the banned
+            token first, and then -1s.
+        markers: int32 [slots, 2, 32]. Thinking's start and end, also backwards and then -1s.
+        breakers: Bitmask of DRY's breakers.
+        dry_penalties: float32 [slots, 65]. What to subtract, by the length of the repeat.
+    """
+
+    config: SamplerConfig
+    reals: Tensor
+    integers: Tensor
+    history: Tensor | None = None
+    counts: Tensor | None = None
+    counted: Tensor | None = None
+    spills: Tensor | None = None
+    last_in_prompt: Tensor | None = None
+    bias: Tensor | None = None
+    biased: Tensor | None = None
+    banned: Tensor | None = None
+    stops: Tensor | None = None
+    sequences: Tensor | None = None
+    markers: Tensor | None = None
+    breakers: Tensor | None = None
+    dry_penalties: Tensor | None = None

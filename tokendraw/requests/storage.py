@@ -1,0 +1,194 @@
+"""Lays out a `RequestState`, and writes one request into a slot of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..interface.config import SamplerConfig
+from ..interface.features import HISTORY_FEATURES, STATE_FEATURES
+from ..interface.limits import GROUP, MAX_COUNTER, MAX_MATCH, MAX_SEQUENCE
+from ..interface.params import SamplingParams, seed_words
+from ..interface.state import COUNT_MASK, SPILL, Integer, Real, RequestState, Uses
+from ..interface.watermark import Watermark, keys_in_use
+
+Rows = dict[str, np.ndarray]  # by field of `RequestState`: the start of one slot's row
+
+_LARGEST_DRY_PENALTY = 1e37
+
+
+def allocate_state(config: SamplerConfig, device: torch.device) -> RequestState | None:
+    """Room for the features that the config lists, or None if they need none."""
+    features = set(config.features)
+    if not features & STATE_FEATURES:
+        return None
+    groups, positions = -(-config.vocab_size // GROUP), config.max_history + 1
+    bitmask = (torch.int32, groups * 2)
+    layouts: dict[str, tuple[Collection[str], tuple]] = {
+        "reals": (STATE_FEATURES, (torch.float32, len(Real))),
+        "integers": (STATE_FEATURES, (torch.int32, len(Integer))),
+        "history": (HISTORY_FEATURES, (torch.int32, positions)),
+        "counts": (["penalties"], (torch.int16, groups * GROUP)),
+        "counted": (["penalties"], (torch.int8, groups)),
+        # A count spills or borrows at most once in SPILL changes, and a token makes two changes.
+        "spills": (["penalties"], (torch.int32, 2 * positions // SPILL + 2, 2)),
+        "last_in_prompt": (["penalties"], (torch.int8, positions)),
+        "bias": (["bias"], (torch.float32, groups * GROUP)),
+        "biased": (["bias"], (torch.int8, groups)),
+        "banned": (["constraints"], bitmask),
+        "stops": (["constraints"], bitmask),
+        "sequences": (["constraints"], (torch.int32, config.max_banned_sequences, MAX_SEQUENCE)),
+        "markers": (["constraints"], (torch.int32, 2, MAX_SEQUENCE)),
+        "breakers": (["dry"], bitmask),
+        "dry_penalties": (["dry"], (torch.float32, MAX_MATCH + 1)),
+    }
+    tensors = {
+        name: torch.zeros(config.max_requests + 1, *shape, dtype=dtype, device=device)
+        for name, (needed_by, (dtype, *shape)) in layouts.items()
+        if features.intersection(needed_by)
+    }
+    return RequestState(config=config, **tensors)
+
+
+def encode(
+    config: SamplerConfig,
+    params: SamplingParams,
+    prompt: np.ndarray,
+    output: np.ndarray,
+    watermark: Watermark | None,
+) -> Rows:
+    """One request's share of the state. Raises `ValueError` if it does not fit."""
+    padded = -(-config.vocab_size // GROUP) * GROUP
+    history = np.concatenate([prompt, output])
+    sequences = [sequence for sequence in params.banned_sequences if len(sequence) > 1]
+    banned = [*params.banned_token_ids, *(s[0] for s in params.banned_sequences if len(s) == 1)]
+    rows: Rows = {}
+    uses = Uses(0)
+    if "penalties" in params.features():
+        uses |= Uses.PENALTIES | Uses.HISTORY
+        rows |= _counts(history, len(prompt), params.penalty_window or MAX_COUNTER, padded)
+    if params.logit_bias:
+        uses |= Uses.BIAS
+        rows["bias"] = np.zeros(padded, np.float32)
+        rows["bias"][list(params.logit_bias)] = list(params.logit_bias.values())
+        rows["biased"] = _groups_in_use(rows["bias"])
+    if banned or params.allowed_token_ids is not None:
+        uses |= Uses.BANNED
+        rows["banned"] = _bitmask(banned, padded)
+        if params.allowed_token_ids is not None:
+            rows["banned"] |= ~_bitmask(params.allowed_token_ids, padded)
+    if params.min_tokens:
+        rows["stops"] = _bitmask(params.stop_token_ids, padded)
+    if sequences:
+        rows["sequences"] = _backwards(sequences)
+    if params.thinking_budget is not None:
+        uses |= Uses.THINKING | Uses.HISTORY
+        rows["markers"] = _backwards([params.thinking_start_ids, params.thinking_end_ids])
+    if params.dry_multiplier:
+        uses |= Uses.DRY | Uses.HISTORY
+        rows["breakers"] = _bitmask(params.dry_breaker_ids, padded)
+        rows["dry_penalties"] = _dry_penalties(params)
+    if watermark is not None:
+        uses |= Uses.WATERMARK | Uses.HISTORY
+    if sequences or params.no_repeat_ngram_size or params.logits_processor:
+        uses |= Uses.HISTORY
+    if uses & Uses.HISTORY:
+        if len(history) > config.max_history:
+            raise ValueError(
+                f"the request has {len(history)} tokens and settings that look at them, "
+                f"but max_history={config.max_history}"
+            )
+        rows["history"] = history
+
+    integers = rows["integers"] = np.zeros(len(Integer), np.int32)
+    integers[Integer.USES] = uses
+    integers[Integer.PROMPT_LENGTH] = len(prompt)
+    integers[Integer.PENALTY_WINDOW] = params.penalty_window or MAX_COUNTER
+    integers[Integer.DRY_WINDOW] = params.dry_window or MAX_COUNTER
+    integers[Integer.SPILLS] = len(rows.get("spills", ()))
+    integers[Integer.SEQUENCES] = len(sequences)
+    integers[Integer.NGRAM_SIZE] = params.no_repeat_ngram_size
+    integers[Integer.MIN_TOKENS] = params.min_tokens
+    integers[Integer.THINKING_BUDGET] = params.thinking_budget or 0
+    if watermark is not None:
+        integers[Integer.WATERMARK_WINDOW] = watermark.max_history or MAX_COUNTER
+        words = [word for key in keys_in_use(watermark) for word in seed_words(key)]
+        integers[Integer.KEY_A_LOW : Integer.KEY_B_HIGH + 1] = words
+    rows["reals"] = _reals(params, watermark)
+    return rows
+
+
+def write_slot(state: RequestState, slot: int, rows: Rows) -> None:
+    for name, values in rows.items():
+        upload(getattr(state, name)[slot, : len(values)], values)
+
+
+def copy_slot(state: RequestState, source: int, target: int) -> None:
+    for field in fields(state):
+        if isinstance(tensor := getattr(state, field.name), Tensor):
+            tensor[target].copy_(tensor[source])
+
+
+def upload(target: Tensor, values: np.ndarray | Sequence[float]) -> None:
+    """Copy fresh host values to the device without waiting for it."""
+    target.copy_(torch.as_tensor(values, dtype=target.dtype, device="cpu"), non_blocking=True)
+
+
+def _reals(params: SamplingParams, watermark: Watermark | None) -> np.ndarray:
+    values = {
+        Real.REPETITION: params.repetition_penalty,
+        Real.INVERSE_REPETITION: np.float32(1) / np.float32(params.repetition_penalty),
+        Real.FREQUENCY: params.frequency_penalty,
+        Real.PRESENCE: params.presence_penalty,
+        Real.TOP_N_SIGMA: params.top_n_sigma,
+        Real.TYPICAL_P: params.typical_p,
+        Real.EPSILON_CUTOFF: params.epsilon_cutoff,
+        Real.ETA_CUTOFF: params.eta_cutoff,
+        Real.XTC_PROBABILITY: params.xtc_probability,
+        Real.XTC_THRESHOLD: params.xtc_threshold,
+        Real.WATERMARK_ALPHA: (watermark and watermark.alpha) or 0,
+    }
+    return np.array([values[column] for column in Real], np.float32)
+
+
+def _counts(history: np.ndarray, prompt_length: int, window: int, padded: int) -> Rows:
+    start = max(0, len(history) - window)
+    tokens, totals = np.unique(history[max(start, prompt_length) :], return_counts=True)
+    stored = np.where(totals > COUNT_MASK, SPILL, totals)
+    counts = np.zeros(padded, np.int16)
+    counts[tokens] = stored
+    counts[history[start:prompt_length]] |= ~COUNT_MASK
+    rows = {
+        "counts": counts,
+        "counted": _groups_in_use(counts),
+        "spills": np.stack([tokens, totals - stored], 1)[totals > stored].astype(np.int32),
+    }
+    if window < MAX_COUNTER:
+        from_end = np.unique(history[:prompt_length][::-1], return_index=True)[1]
+        rows["last_in_prompt"] = np.zeros(prompt_length, np.int8)
+        rows["last_in_prompt"][prompt_length - 1 - from_end] = 1
+    return rows
+
+
+def _groups_in_use(by_token: np.ndarray) -> np.ndarray:
+    return by_token.reshape(-1, GROUP).any(1).astype(np.int8)
+
+
+def _bitmask(ids: Collection[int], padded: int) -> np.ndarray:
+    flags = np.zeros(padded, np.bool_)
+    flags[list(ids)] = True
+    return np.packbits(flags, bitorder="little").view("<i4")
+
+
+def _backwards(sequences: Sequence[Sequence[int]]) -> np.ndarray:
+    padded = [[*reversed(ids), *[-1] * (MAX_SEQUENCE - len(ids))] for ids in sequences]
+    return np.array(padded, np.int32)
+
+
+def _dry_penalties(params: SamplingParams) -> np.ndarray:
+    excess = np.arange(MAX_MATCH + 1) - params.dry_allowed_length
+    base, multiplier = np.array([params.dry_base, params.dry_multiplier], np.float32).tolist()
+    penalties = np.minimum(multiplier * base**excess, _LARGEST_DRY_PENALTY)
+    return np.where(excess >= 0, penalties, 0).astype(np.float32)
