@@ -1,7 +1,80 @@
+"""Intel Gaudi: static shapes, 32-bit arithmetic, and no generator on the device."""
+
+from __future__ import annotations
+
+from importlib import import_module, metadata
+from typing import TYPE_CHECKING, Any
+
 from ...interface.backend import Backend
 from ...interface.hooks import hookimpl
+
+if TYPE_CHECKING:
+    import torch
+
+    from ...interface.config import SamplerConfig
+    from ...interface.sampler import Sampler
+    from .from_probs import random_sample, warmup_random_sample
+    from .generator import SeededGenerator
+
+__all__ = ["SeededGenerator", "random_sample", "warmup_random_sample"]
+
+_NEEDS_TORCH = {
+    "SeededGenerator": ".generator",
+    "random_sample": ".from_probs",
+    "warmup_random_sample": ".from_probs",
+}
+_DISTRIBUTION = "habana-torch-plugin"  # other distributions share the module's namespace
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_NEEDS_TORCH[name], __name__), name)
+
+
+def _probe(device: torch.device) -> str | None:
+    try:
+        metadata.version(_DISTRIBUTION)
+    except metadata.PackageNotFoundError:
+        return (
+            f"habana_frameworks ({_DISTRIBUTION}) is not installed; it is not on PyPI, "
+            "and comes with Intel's Gaudi software: see https://docs.habana.ai"
+        )
+    try:
+        available = import_module("habana_frameworks.torch.hpu").is_available()
+    except Exception as error:  # it loads native libraries, and asserts on torch's version
+        return f"habana_frameworks failed to load: {type(error).__name__}: {error}"
+    return None if available else "habana_frameworks finds no Gaudi card; check with: hl-smi"
+
+
+def _create(device: torch.device, config: SamplerConfig) -> Sampler:
+    from .sampler import GaudiSampler
+
+    return GaudiSampler(device, config)
+
+
+def _create_emulated(device: torch.device, config: SamplerConfig) -> Sampler:
+    from .emulation import EmulatedSampler
+
+    return EmulatedSampler(device, config)
 
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    return []
+    emulation = Backend(
+        name="gaudi-emulated",
+        device_types=("cpu",),
+        priority=0,
+        probe=lambda device: None,
+        create=_create_emulated,
+    )
+    return [
+        Backend(
+            name="gaudi",
+            device_types=("hpu",),
+            priority=50,
+            probe=_probe,
+            create=_create,
+            emulation=emulation,
+        )
+    ]

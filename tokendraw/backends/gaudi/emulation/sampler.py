@@ -1,0 +1,31 @@
+"""The sampler of the backend `gaudi-emulated`."""
+
+import torch
+from torch import Tensor
+
+from ....interface.batch import Batch
+from ....interface.config import SamplerConfig
+from ....interface.result import SampleResult
+from ....interface.sampler import WarmupReport
+from ..sampler import GaudiSampler
+from .device import Emulation
+
+
+class EmulatedSampler:
+    """The Gaudi sampler on CPU tensors, with every call under `emulation`."""
+
+    def __init__(self, device: torch.device, config: SamplerConfig, mode: str = "eager") -> None:
+        self.device, self.config, self.emulation = device, config, Emulation(mode)
+        with self.emulation:
+            self._sampler = GaudiSampler(device, config)
+
+    def warmup(self) -> WarmupReport:
+        with self.emulation:
+            return self._sampler.warmup()
+
+    @torch.compiler.disable
+    def sample(
+        self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
+    ) -> SampleResult:
+        with self.emulation:
+            return self._sampler.sample(logits, batch, out=out)
