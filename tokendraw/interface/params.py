@@ -1,5 +1,7 @@
 """One request's settings."""
 
+# ruff: noqa: RUF009  (`_setting` returns a field, not a shared default)
+
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -173,7 +173,7 @@ def _counts(history: np.ndarray, prompt_length: int, window: int, padded: int) -
 
 
 def _groups_in_use(by_token: np.ndarray) -> np.ndarray:
-    return by_token.reshape(-1, GROUP).any(1).astype(np.int8)
+    return np.asarray(by_token.reshape(-1, GROUP).any(1), np.int8)
 
 
 def _bitmask(ids: Collection[int], padded: int) -> np.ndarray:

@@ -172,7 +172,7 @@ class RequestTable:
             raise ValueError(f"{len(parts[0])} rows are more than max_rows={self.config.max_rows}")
         processors = self._processors(parts[0])
         packed = torch.from_numpy(np.concatenate(parts, dtype=np.int64))
-        by_row = {
+        by_row: dict[str, Any] = {
             "grammar_mask": grammar_mask,
             "forced_tokens": forced_tokens,
             "watermark_skip": watermark_skip,
@@ -224,7 +224,7 @@ class RequestTable:
             Commit(
                 self._steps, self._tickets, self._state, own.entry_slots, own.entry_tickets,
                 result.tokens, result.status, counts, mask,
-                own.row_slots, drafts and drafts.depths, own.steps,
+                own.row_slots, drafts.depths if drafts else None, own.steps,
             )
         )  # fmt: skip
 
