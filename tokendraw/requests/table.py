@@ -63,7 +63,7 @@ class RequestTable:
         self._watermark = config.watermark
 
         def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-            return torch.zeros(*shape, dtype=dtype, device=self.device)
+            return torch.full(shape, 0, dtype=dtype, device=self.device)  # Gaudi: no int64 zeros
 
         self._reals, self._integers = zeros(3, slots, dtype=torch.float32), zeros(3, slots)
         self._seeds, self._progress = zeros(slots, 2), zeros(2, slots + 1, dtype=torch.int64)
