@@ -60,4 +60,5 @@ def token_noise(keys: Tensor, vocab_size: int) -> Tensor:
     floor = exponential(mix(2 * group, k2, k3)) * (1 / GROUP)
     leader = mix(2 * group + 1, k2, k3).high >> 10
     excess = exponential(mix(group * GROUP + lane, k0, k1))
-    return (floor + excess.masked_fill(lane == leader, 0)).flatten(1)[:, :vocab_size].contiguous()
+    noise = (floor + excess.masked_fill(lane == leader, 0)).flatten(1)
+    return noise[:, :vocab_size].clone() if vocab_size % GROUP else noise

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -108,9 +109,10 @@ class GaudiSampler:
             return torch.full(shape, 0, dtype=dtype, device=self.device)
 
         slots = self.config.max_requests
+        settings: dict[str, Any] = {name: zeros(t, slots) for name, t in OPTIONAL_SETTINGS.items()}
         return Batch(
             slots=zeros(torch.int64, rows),
             steps=zeros(torch.int64, rows),
             seed=zeros(torch.int32, slots, 2),
-            **{name: zeros(dtype, slots) for name, dtype in OPTIONAL_SETTINGS.items()},
+            **settings,
         )

@@ -52,7 +52,7 @@ def race(logits: Tensor, noise: Tensor, settings: RowSettings) -> Tensor:
 def first_highest(scores: Tensor) -> Tensor:
     """int32 [rows]: the lowest id of a row's highest score, which `argmax` does not promise."""
     lower = scores < scores.amax(1, keepdim=True)
-    return _ids(scores).masked_fill(lower, scores.shape[1] - 1).amin(1)
+    return _ids(scores).expand_as(scores).masked_fill(lower, scores.shape[1] - 1).amin(1)
 
 
 def _ids(values: Tensor) -> Tensor:

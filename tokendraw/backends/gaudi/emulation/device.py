@@ -56,6 +56,11 @@ class Emulation:
         self._functions = HostTensors(self._dispatch, self._on_read)
         self._scopes: list[ExitStack] = []
 
+    @staticmethod
+    def current() -> Emulation | None:
+        """The innermost emulation that this thread is in."""
+        return _current.get(None)
+
     def __enter__(self) -> Emulation:
         return self._enter(_checked_runtime(self.mode))
 
@@ -71,8 +76,7 @@ class Emulation:
 
     def _enter(self, runtime: Runtime) -> Emulation:
         scope = ExitStack()
-        outer = _current.get(None)
-        if outer is not None:
+        if outer := self.current():
             scope.enter_context(outer._unwatched())
         scope.callback(_current.reset, _current.set(self))
         scope.callback(stand_in.reset, stand_in.set(runtime))

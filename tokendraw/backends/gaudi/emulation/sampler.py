@@ -12,10 +12,14 @@ from .device import Emulation
 
 
 class EmulatedSampler:
-    """The Gaudi sampler on CPU tensors, with every call under `emulation`."""
+    """The Gaudi sampler on CPU tensors, with every call under `emulation`.
 
-    def __init__(self, device: torch.device, config: SamplerConfig, mode: str = "eager") -> None:
-        self.device, self.config, self.emulation = device, config, Emulation(mode)
+    That is the one inside which it was created, or else a new one in eager mode.
+    """
+
+    def __init__(self, device: torch.device, config: SamplerConfig) -> None:
+        self.device, self.config = device, config
+        self.emulation = Emulation.current() or Emulation()
         with self.emulation:
             self._sampler = GaudiSampler(device, config)
 
