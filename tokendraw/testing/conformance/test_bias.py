@@ -1,0 +1,36 @@
+import pytest
+import torch
+
+from ..engine import Engine
+from ..setups import VOCAB
+
+pytestmark = pytest.mark.tokendraw_capability("bias", optional=True)
+
+
+def test_bias_is_added_before_temperature(subject):
+    Engine(subject).expect_effect(
+        {0: 1, 63: 1, 64: -50, 202: 0},
+        {0: 0, 63: 2, 64: 1, 202: 0},
+        logit_bias={0: -1, 64: 50.5},
+        temperature=0.5,
+    )
+
+
+def test_bias_comes_before_the_penalties(subject):
+    request = {"logit_bias": {0: 3}, "prompt": [0], "repetition_penalty": 2}
+    Engine(subject, needs=["penalties"]).expect_effect([-1, 0], [1, 0], **request)
+
+
+def test_no_bias_brings_back_a_token_at_minus_infinity(subject):
+    Engine(subject).expect_effect([0, 0], [0, 0], logit_bias={5: 3e38})
+
+
+def test_every_token_may_have_a_bias(subject):
+    bias = torch.linspace(-30, 3, VOCAB)
+    Engine(subject).expect_effect([0] * VOCAB, bias, logit_bias=dict(enumerate(bias.tolist())))
+
+
+def test_a_bias_is_not_rounded_to_the_dtype_of_the_logits(subject):
+    engine = Engine(subject)
+    logits = engine.row([256, 256]).to(subject.model_dtype)
+    engine.expect_effect(logits, [0, 0.25], logit_bias={1: 0.25})

@@ -1,0 +1,38 @@
+import pytest
+
+from ..engine import Engine
+
+pytestmark = pytest.mark.tokendraw_capability("dry", optional=True)
+
+# The ending 7 8 9 has come before: in full ahead of a 0, as 8 9 ahead of a 1, as 9 ahead of a 2.
+_HISTORY = {"prompt": [7, 8, 9, 0, 9, 0, 8], "output": [9, 1, 9, 2, 7, 8, 9]}
+_DRY = {"dry_multiplier": 0.5, "dry_base": 3, **_HISTORY}
+
+
+def test_dry_grows_with_the_longest_repeat_that_a_token_would_extend(subject):
+    engine = Engine(subject)
+    engine.expect_effect([0] * 4, [-1.5, -0.5, 0, 0], **_DRY)
+    engine.expect_effect([0] * 4, [-4.5, -1.5, -0.5, 0], dry_allowed_length=1, **_DRY)
+
+
+def test_a_repeat_ends_at_the_edge_of_the_window(subject):
+    Engine(subject).expect_effect([0] * 4, [-0.5, -0.5, 0, 0], dry_window=13, **_DRY)
+
+
+def test_a_breaker_ends_a_repeat_and_is_never_penalised(subject):
+    Engine(subject).expect_effect([0] * 4, [-0.5, 0, 0, 0], dry_breaker_ids=[7, 1], **_DRY)
+
+
+def test_a_repeat_may_overlap_itself_and_counts_as_64_tokens_at_most(subject):
+    engine = Engine(subject)
+    slots = engine.add_copies([], [1] * 4, dry_multiplier=1, dry_base=2, dry_allowed_length=62)
+    engine.expect(slots, [0, 0], [0, 0])
+    engine.feed(slots, [1] * 60)
+    engine.expect(slots, [0, 0], [0, -2])
+    engine.feed(slots, [1] * 9)
+    engine.expect(slots, [0, 0], [0, -4])
+
+
+def test_dry_comes_after_the_repetition_penalty(subject):
+    request = {"output": [1, 1, 1], "dry_multiplier": 1, "repetition_penalty": 2}
+    Engine(subject, needs=["penalties"]).expect_effect([0, 3], [0, 0.5], **request)
