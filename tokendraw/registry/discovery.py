@@ -3,8 +3,10 @@
 import os
 import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 import pluggy
 
@@ -35,6 +37,15 @@ def with_emulations(backends: tuple[Backend, ...]) -> tuple[Backend, ...]:
     return (*backends, *(backend.emulation for backend in backends if backend.emulation))
 
 
+def _manager(source: object, name: str) -> pluggy.PluginManager:
+    """A manager for each plugin: one whose hook fails leaves nothing behind for the others."""
+    manager = pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    manager.register(source, name)
+    manager.check_pending()
+    return manager
+
+
 class Registry:
     """The plugins that loaded, and why the others did not."""
 
@@ -49,6 +60,17 @@ class Registry:
             self._discover()
             found = [backend for plugin in self._plugins for backend in plugin.backends]
         return tuple(sorted(found, key=lambda backend: (-backend.priority, backend.name)))
+
+    def module_factories(self, device_type: str) -> dict[type, Callable[[Any], Any]]:
+        with self._lock:
+            self._discover()
+            plugins = list(self._plugins)
+        factories: dict[type, Callable[[Any], Any]] = {}
+        for plugin in plugins:
+            hook = _manager(plugin.source, plugin.name).hook.tokendraw_modules
+            for offered in hook(device_type=device_type):
+                factories.update(offered)
+        return factories
 
     def errors(self) -> dict[str, str]:
         with self._lock:
@@ -100,11 +122,7 @@ class Registry:
             self._errors[point.name] = f"plugin {point.name!r} failed to import: {describe(error)}"
 
     def _collect(self, source: object, name: str) -> tuple[Backend, ...]:
-        # A manager for each plugin: one whose hook fails leaves nothing behind for the others.
-        manager = pluggy.PluginManager(hooks.PROJECT)
-        manager.add_hookspecs(hooks)
-        manager.register(source, name)
-        manager.check_pending()
+        manager = _manager(source, name)
         if not manager.hook.tokendraw_backends.get_hookimpls():
             raise BackendError("it has no tokendraw_backends marked with @tokendraw.hookimpl")
         offered = next(iter(manager.hook.tokendraw_backends()), None)
@@ -140,6 +158,11 @@ if hasattr(os, "register_at_fork"):
 def list_backends() -> tuple[Backend, ...]:
     """Every registered backend, highest priority first. Nothing is probed."""
     return _registry.backends()
+
+
+def module_factories(device_type: str) -> dict[type, Callable[[Any], Any]]:
+    """What the plugins' `tokendraw_modules` offer. For one class, the latest plugin wins."""
+    return _registry.module_factories(device_type)
 
 
 def plugin_errors() -> dict[str, str]:
