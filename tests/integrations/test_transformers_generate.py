@@ -1,0 +1,266 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import tokendraw
+
+transformers = pytest.importorskip("transformers")
+
+from tokendraw.integrations.transformers import disable, enable  # noqa: E402
+
+VOCAB, PAD, EOS = 96, 0, 1
+PROMPTS = [[5, 9, 2, 7, 11, 3], [8, 4], [6, 6, 13, 20]]
+TABLE = torch.randn(VOCAB, VOCAB, generator=torch.Generator().manual_seed(0)) * 2
+TABLE[:, PAD] += 3  # likely enough that a penalty on the padding would show
+TABLE[:, EOS] = -30
+
+
+def tiny_llama():
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=VOCAB, hidden_size=16, intermediate_size=16, num_hidden_layers=1,
+        num_attention_heads=2, pad_token_id=PAD, eos_token_id=EOS, bos_token_id=2,
+    )  # fmt: skip
+    return transformers.LlamaForCausalLM(config).eval()
+
+
+@pytest.fixture
+def model():
+    """Its logits are looked up by the last token, and so are exactly the same in any batch."""
+
+    def look_up(module, args, kwargs, output):
+        ids = kwargs.get("input_ids")
+        output.logits = TABLE[ids[:, -1:]] if ids is not None else TABLE[None, 3:4]
+        return output
+
+    model = tiny_llama()
+    model.register_forward_hook(look_up, with_kwargs=True)
+    return enable(model)
+
+
+def padded(prompts):
+    width = max(map(len, prompts))
+    ids = torch.tensor([[PAD] * (width - len(prompt)) + prompt for prompt in prompts])
+    return {"input_ids": ids, "attention_mask": (ids != PAD).long()}
+
+
+def generate(model, prompts, **options):
+    inputs = padded(prompts)
+    output = model.generate(**inputs, **{"do_sample": True, "max_new_tokens": 10} | options)
+    return output[:, inputs["input_ids"].shape[1] :].tolist()
+
+
+def by_hand(prompt, count=10, **settings):
+    ids = list(prompt)
+    for _ in range(count):
+        logits = TABLE[ids[-1]][None]
+        ids.append(int(tokendraw.sample(logits, step=len(ids), **settings).tokens))
+    return ids[len(prompt) :]
+
+
+def test_each_prompt_gets_the_tokens_of_its_seed_and_unpadded_step(model):
+    found = generate(model, PROMPTS, seed=[1, 2, 3], temperature=1.7, top_p=0.8, top_k=20)
+    settings = {"temperature": 1.7, "top_p": 0.8, "top_k": 20}
+    assert found == [by_hand(p, seed=i + 1, **settings) for i, p in enumerate(PROMPTS)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"repetition_penalty": 3.0},
+        {"no_repeat_ngram_size": 1},
+        {"no_repeat_ngram_size": 2, "min_new_tokens": 3},
+        {"bad_words_ids": [[PAD, 8, 4, PAD]], "top_k": 1},
+    ],
+    ids=str,
+)
+def test_a_prompt_gets_the_same_tokens_alone_and_in_a_batch(model, options):
+    together = generate(model, PROMPTS, seed=torch.tensor([7, 8, 9]), **options)
+    alone = [generate(model, [p], seed=7 + i, **options)[0] for i, p in enumerate(PROMPTS)]
+    assert together == alone
+
+
+def test_the_models_generation_config_is_honoured_and_left_unchanged(model):
+    model.generation_config.update(do_sample=True, temperature=2.0, top_k=7, max_new_tokens=10)
+    before = model.generation_config.to_dict()
+    output = model.generate(torch.tensor(PROMPTS[:1]), seed=4)
+    assert output[0, 6:].tolist() == by_hand(PROMPTS[0], seed=4, temperature=2.0, top_k=7)
+    assert model.generation_config.to_dict() == before
+
+
+def test_a_config_given_by_position_is_honoured(model):
+    config = transformers.GenerationConfig(do_sample=True, top_k=3, max_new_tokens=10)
+    output = model.generate(torch.tensor(PROMPTS[:1]), config, seed=4)
+    assert output[0, 6:].tolist() == by_hand(PROMPTS[0], seed=4, top_k=3)
+    assert config.do_sample
+
+
+def test_return_sequences_are_the_sample_indices_of_one_seed(model):
+    found = generate(model, PROMPTS[:2], seed=[5, 6], num_return_sequences=2)
+    due = [
+        by_hand(PROMPTS[i], seed=5 + i, sample_index=j, top_k=50) for i in (0, 1) for j in (0, 1)
+    ]
+    assert found == due
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0.6, "top_p": 0.7},
+        {"temperature": 3.0, "top_k": 0, "top_p": 0.8, "min_p": 0.2},
+        {"temperature": 2.0, "typical_p": 0.5},
+        {"epsilon_cutoff": 0.02, "eta_cutoff": 0.3},
+        {"temperature": 2.0, "top_h": 0.6, "top_k": 5},
+        {
+            "temperature": 2.0,
+            "top_p": 0.9,
+            "watermarking_config": transformers.WatermarkingConfig(),
+        },
+        {"repetition_penalty": 1.5, "suppress_tokens": [PAD], "renormalize_logits": True},
+        {"do_sample": False, "repetition_penalty": 1.5},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_the_scores_are_those_of_transformers_own_filters_applied_once(model, options):
+    options = {"do_sample": True, "output_scores": True, "return_dict_in_generate": True} | options
+    ids = torch.arange(2, 34).view(16, 2)
+    ours = model.generate(ids, max_new_tokens=2, **options)
+    disable(model)
+    for step, scores in enumerate(ours.scores):
+        theirs = model.generate(ours.sequences[:, : 2 + step], max_new_tokens=1, **options)
+        torch.testing.assert_close(scores, theirs.scores[0])
+        assert scores.gather(1, ours.sequences[:, 2 + step, None]).isfinite().all()
+
+
+def test_greedy_decoding_equals_transformers_and_warns_of_a_seed(model):
+    with pytest.warns(UserWarning, match="seed has no effect"):
+        ours = generate(model, PROMPTS, do_sample=False, seed=1)
+    assert ours == generate(disable(model), PROMPTS, do_sample=False)
+
+
+def test_a_streamer_gets_the_prompt_every_token_and_the_end(model):
+    events = []
+
+    class Streamer:
+        def put(self, ids):
+            events.extend(ids.flatten().tolist())
+
+        def end(self):
+            events.append("end")
+
+    tokens = generate(model, PROMPTS[:1], seed=1, streamer=Streamer())[0]
+    assert events == [*PROMPTS[0], *tokens, "end"]
+
+
+def test_a_row_stops_at_its_end_token_and_the_others_go_on(model):
+    free = generate(model, PROMPTS, seed=[1, 2, 3], temperature=3.0)
+    end = next(token for token in free[1][1:8] if token not in (*free[0], PAD))
+    cut = free[1].index(end) + 1
+    found = generate(model, PROMPTS, seed=[1, 2, 3], temperature=3.0, eos_token_id=end)
+    assert found[:2] == [free[0], free[1][:cut] + [PAD] * (10 - cut)]
+
+
+def test_the_callers_processors_and_stopping_rules_run_and_see_real_scores(model):
+    kept = []
+
+    def only_even(ids, scores):
+        return scores.masked_fill(torch.arange(VOCAB) % 2 == 1, -torch.inf)
+
+    def after_three(ids, scores, **kwargs):
+        kept.append(int(scores[-1].isfinite().sum()))
+        return torch.tensor([len(scores) == 3])
+
+    output = model.generate(
+        torch.tensor([[3]]), do_sample=True, top_k=4, max_new_tokens=9, output_scores=True,
+        return_dict_in_generate=True, logits_processor=[only_even], stopping_criteria=[after_three],
+    )  # fmt: skip
+    assert kept == [4, 4, 4]
+    assert (output.sequences[0, 1:] % 2 == 0).all()
+
+
+def test_embeddings_count_towards_the_step(model):
+    embeds = torch.zeros(1, 5, 16)
+    output = model.generate(inputs_embeds=embeds, do_sample=True, max_new_tokens=10, seed=2)
+    assert output[0].tolist() == by_hand([3] * 5, seed=2, top_k=50)
+
+
+def test_an_encoder_decoder_counts_the_decoders_tokens():
+    config = transformers.T5Config(
+        vocab_size=VOCAB, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2,
+        decoder_start_token_id=PAD,
+    )  # fmt: skip
+    model = enable(transformers.T5ForConditionalGeneration(config).eval())
+    output = model.generate(
+        **padded(PROMPTS), do_sample=True, temperature=9.0, top_k=0, max_new_tokens=1, seed=3,
+        output_logits=True, return_dict_in_generate=True,
+    )  # fmt: skip
+    due = tokendraw.sample(output.logits[0], temperature=9.0, seed=3, step=1).tokens
+    assert torch.equal(output.sequences[:, 1], due)
+
+
+def test_unseeded_calls_differ_and_follow_manual_seed(model):
+    torch.manual_seed(1)
+    first, second = generate(model, PROMPTS), generate(model, PROMPTS)
+    torch.manual_seed(1)
+    assert generate(model, PROMPTS) == first != second
+
+
+def test_threads_can_share_a_model(model):
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda seed: generate(model, PROMPTS[:1], seed=seed)[0], range(3)))
+    assert found == [by_hand(PROMPTS[0], seed=seed, top_k=50) for seed in range(3)]
+
+
+def test_a_copy_of_the_model_generates_with_its_own_weights():
+    clone = copy.deepcopy(enable(tiny_llama()))
+    clone.lm_head.weight.data.fill_(torch.nan)
+    with pytest.raises(tokendraw.SamplingError, match="NAN"):
+        generate(clone, PROMPTS, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_beams": 2}, "cannot do beam search"),
+        ({"num_beams": 2, "do_sample": False}, "cannot do beam search"),
+        ({"prompt_lookup_num_tokens": 2}, "cannot do assisted generation"),
+        ({"custom_generate": print}, "cannot do custom_generate"),
+        ({"cache_implementation": "paged"}, "cannot do continuous batching"),
+        ({"seed": [1, 2]}, "seed has 2 values for 3 prompts"),
+        ({"seed": 1.5}, "seed=1.5"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_by_name(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        generate(model, PROMPTS, **options)
+
+
+def test_disable_brings_beam_search_back(model):
+    assert len(generate(disable(model), PROMPTS, num_beams=2)) == 3
+
+
+def test_only_a_generating_model_can_be_enabled():
+    with pytest.raises(ValueError, match="Linear is not a transformers model"):
+        enable(torch.nn.Linear(1, 1))
+
+
+def test_a_real_model_draws_each_token_from_its_logits_and_stops_at_a_string():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    model = enable(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32))
+    inputs = tokenizer(["Once upon a", "The best thing about the sea is"], padding=True)
+    inputs = inputs.convert_to_tensors("pt")
+    settings = {"temperature": 0.9, "top_k": 50, "top_p": 0.95, "seed": [11, 12]}
+    options = {"do_sample": True, "max_new_tokens": 4, **settings}
+    output = model.generate(**inputs, **options, output_logits=True, return_dict_in_generate=True)
+    tokens, lengths = output.sequences[:, -4:], inputs.attention_mask.sum(1)
+    for step, logits in enumerate(output.logits):
+        due = tokendraw.sample(logits, step=lengths + step, backend="reference", **settings)
+        assert torch.equal(tokens[:, step], due.tokens)
+
+    stops = [tokenizer.decode(token) for token in tokens[:, 1]]
+    stopped = model.generate(**inputs, **options, stop_strings=stops, tokenizer=tokenizer)
+    assert torch.equal(stopped, output.sequences[:, :-2])

@@ -1,0 +1,1 @@
+"""tokendraw inside other libraries. Each subpackage needs its own extra."""
