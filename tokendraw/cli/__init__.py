@@ -8,9 +8,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import BackendError, __version__
-from . import backends, bench, check, generate
+from . import backends, bench, check, detect, doctor, generate
 
-_COMMANDS = {"generate": generate, "backends": backends, "bench": bench, "check": check}
+_COMMANDS = {
+    "generate": generate,
+    "detect": detect,
+    "backends": backends,
+    "bench": bench,
+    "check": check,
+    "doctor": doctor,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,70 @@
+"""Patches the V1 runners of vLLM and vllm-gaudi, as each is imported."""
+
+from functools import wraps
+from typing import Any
+
+import torch
+import vllm.v1.sample.sampler as stock
+
+from ...backends.gaudi import SeededGenerator
+from .v1_rejection import TokendrawRejectionSampler
+from .v1_sampler import TokendrawSampler
+
+
+def patch(module: Any) -> None:
+    module.RejectionSampler = TokendrawRejectionSampler
+    _patch_runner(module, module.GPUModelRunner)
+
+
+def patch_gaudi(module: Any) -> None:
+    """Its rejection sampler stays: that one is greedy, and uses no generator."""
+    _patch_runner(module, module.HPUModelRunner)
+
+
+def _patch_runner(module: Any, runner_class: Any) -> None:
+    module.Sampler = TokendrawSampler
+    if hasattr(stock, "mixed_sample_eligible"):  # a ROCm kernel that would go around `sample`
+        stock.mixed_sample_eligible = lambda *args, **kwargs: False
+    update_states = runner_class._update_states
+
+    @wraps(update_states)
+    def update_states_and_steps(runner: Any, scheduler_output: Any) -> Any:
+        module.torch = _TORCH_WITH_SEEDED_GENERATORS
+        try:
+            result = update_states(runner, scheduler_output)
+        finally:
+            module.torch = torch
+        _set_steps(runner, scheduler_output)
+        return result
+
+    runner_class._update_states = update_states_and_steps
+
+
+def _set_steps(runner: Any, scheduler_output: Any) -> None:
+    """Set each generator to the position that this pass may sample.
+
+    That gives back the step of any sample that was discarded, be it after a partial prefill or a
+    preemption, whether or not the runner rewinds the generator itself.
+    """
+    for request_id, scheduled in scheduler_output.num_scheduled_tokens.items():
+        request = runner.requests[request_id]
+        if request.generator is not None:
+            request.generator.step = request.num_computed_tokens + scheduled
+    if isinstance(
+        verifier := getattr(runner, "rejection_sampler", None), TokendrawRejectionSampler
+    ):
+        verifier.seq_lens = runner.seq_lens
+
+
+class _TorchWithSeededGenerators:
+    """The runners call `torch.Generator` inline, with no factory to replace."""
+
+    @staticmethod
+    def Generator(device: object = None) -> SeededGenerator:
+        return SeededGenerator(0)  # the runner seeds it next
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+
+_TORCH_WITH_SEEDED_GENERATORS = _TorchWithSeededGenerators()
