@@ -16,6 +16,7 @@ from numba.core import event
 import tokendraw
 from tokendraw import Batch, SamplerConfig
 from tokendraw.backends.cpu import tokendraw_backends, variants
+from tokendraw.backends.portable import PortableSampler
 from tokendraw.interface.batch import OPTIONAL_SETTINGS
 
 # Loads one reader, the quickest variant to compile, and says whether that took the compiler.
@@ -23,10 +24,14 @@ LOAD_READER = """
 import json, torch
 from numba.core import event
 from tokendraw.backends.cpu import variants
+from tokendraw.backends.cpu.kernels.records import Row
+from tokendraw.backends.cpu.kernels.structs import address
 with event.install_recorder("numba:run_pass") as passes:
     reader = variants.reader(torch.float32)
 logits, staging, maxima = torch.arange(100.0), torch.empty(64), torch.empty(64)
-reader.scan.ctypes(logits.data_ptr(), 1, 100, staging.data_ptr(), maxima.data_ptr())
+row = Row(logits=logits.data_ptr(), stride=1, vocab_size=100, groups=2)
+row.opened, row.maxima = staging.data_ptr(), maxima.data_ptr()
+reader.scan.ctypes(address(row))
 assert maxima[:2].tolist() == [63, 99]
 print(json.dumps(bool(passes.buffer)))
 """
@@ -49,10 +54,12 @@ def test_the_probe_gives_the_cause_and_the_cure(monkeypatch):
 
 def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
     variants.reader.cache_clear()
-    variants.resolver.cache_clear()
+    variants.kernel.cache_clear()
+    variants.stage.cache_clear()
     config = SamplerConfig(vocab_size=200, max_requests=9, dtypes=[torch.bfloat16])
     sampler = tokendraw.create_sampler("cpu", config, backend="cpu")
-    assert sampler.warmup().variants == ("resolve", "scan[bfloat16]", "scan[float32]")
+    assert sampler.warmup().variants == ("resolve", "commit", "scan[bfloat16]", "scan[float32]")
+    assert variants.stage.cache_info().currsize == 0
     assert variants.reader.cache_info().currsize == 2
 
     choose = random.Random(0).choice
@@ -71,6 +78,32 @@ def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
         assert compilations.buffer == []
         variants.reader(torch.float16)
         assert compilations.buffer != []
+
+
+@pytest.mark.parametrize(
+    ("options", "added"),
+    [
+        ({"features": ["grammar"]}, {"edit", "read_edited"}),
+        ({"features": ["penalties"]}, {"admit", "edit", "read_edited", "append"}),
+        ({"features": ["logprobs"]}, {"admit", "logprobs"}),
+        (
+            {"features": ["logprobs"], "logprobs_mode": "processed"},
+            {"admit", "logprobs", "support"},
+        ),
+        ({"features": ["masks"]}, {"support", "masks", "find_masks"}),
+        ({"features": ["speculation"]}, {"accept"}),
+    ],
+)
+def test_a_feature_adds_only_its_own_variants(options, added):
+    config = SamplerConfig(vocab_size=9, max_requests=1, dtypes=[torch.float32], **options)
+    report = tokendraw.create_sampler("cpu", config, backend="cpu").warmup()
+    assert set(report.variants) == {"resolve", "commit", "scan[float32]"} | added
+
+
+def test_a_watermark_with_its_own_function_is_left_to_torch():
+    watermark = tokendraw.Watermark(key=1, prf=lambda key, contexts, tokens: tokens / 10)
+    config = SamplerConfig(vocab_size=9, max_requests=1, watermark=watermark)
+    assert isinstance(tokendraw.create_sampler("cpu", config, backend="cpu"), PortableSampler)
 
 
 @pytest.fixture

@@ -150,3 +150,17 @@ def test_logits_that_defeat_every_redraw_reach_the_exact_search():
     for filters in ({"top_p": 0.5}, {"top_p": 0.9, "top_k": 3000}):
         assert_matches_reference(logits, **filters)
         assert_matches_reference(logits.bfloat16(), **filters)
+
+
+@pytest.mark.parametrize("gap", [1, 0.557, 1.443, 2.0])
+@pytest.mark.parametrize("min_p", [0, 0.2])
+def test_the_estimate_never_misjudges_a_winner_near_the_limit(gap, min_p):
+    # Gaps in log2 at which the crude exponential is exact, and at which it is furthest off.
+    logits = normal(96, VOCAB).round().clamp(-2, 1) * gap * math.log(2)
+    winners = tokendraw.sample(logits, min_p=min_p, seed=range(96), step=3).tokens[:, None]
+    weights, own = (logits.double() - logits.max()).exp(), logits.gather(1, winners)
+    weights = weights * (weights >= min_p)
+    ahead = (logits > own) | ((logits == own) & (torch.arange(VOCAB) < winners))
+    shares = (weights * ahead).sum(1) / weights.sum(1)
+    offsets = torch.tensor([-2e-2, -3e-3, -1e-4, 1e-4, 3e-3, 2e-2]).repeat(16)
+    assert_matches_reference(logits, min_p=min_p, top_p=(shares + offsets).clamp(0, 1).float())

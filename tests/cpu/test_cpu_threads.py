@@ -1,5 +1,6 @@
 """Threads, forks and memory."""
 
+import copy
 import multiprocessing
 import threading
 import tracemalloc
@@ -56,7 +57,7 @@ def test_tokens_do_not_depend_on_the_thread_count(logits):
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
 def test_a_call_uses_as_many_threads_as_torch_has_by_then(logits, threads, monkeypatch):
-    sampler, kernel = new_sampler(), variants.resolver()
+    sampler, kernel = new_sampler(), variants.kernel("resolve")
     everyone, joined = threading.Barrier(threads, timeout=PATIENCE), []
 
     def meet_first(thread, *arguments):
@@ -64,7 +65,7 @@ def test_a_call_uses_as_many_threads_as_torch_has_by_then(logits, threads, monke
         everyone.wait()
         kernel(thread, *arguments)
 
-    monkeypatch.setattr(variants, "resolver", lambda: meet_first)
+    monkeypatch.setattr(variants, "kernel", lambda name: meet_first)
     torch.set_num_threads(threads)
     sampler.sample(logits, batch_at(0))
     assert sorted(joined) == list(range(threads))
@@ -79,6 +80,14 @@ def test_samplers_on_different_threads_do_not_disturb_each_other(logits):
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(generate, (0, 100, 200)))
     assert together == [generate(step) for step in (0, 100, 200)]
+
+
+def test_a_copy_of_a_sampler_has_scratch_memory_of_its_own(logits):
+    sampler = new_sampler()
+    due = sampler.sample(logits, batch_at(0)).tokens
+    twin = copy.deepcopy(sampler)
+    assert twin._workspace.linked_call().draws != sampler._workspace.linked_call().draws
+    assert torch.equal(twin.sample(logits, batch_at(0)).tokens, due)
 
 
 def test_a_call_does_not_wait_for_a_worker_that_never_comes(logits, monkeypatch):

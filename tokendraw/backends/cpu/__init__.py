@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
+from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
 
 if TYPE_CHECKING:
     import torch
 
+    from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
+    from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
 
 _OLDEST_NUMBA = (0, 61)
@@ -30,11 +33,38 @@ def _probe(device: torch.device) -> str | None:
 
 
 def _create(device: torch.device, config: SamplerConfig) -> Sampler:
+    if config.watermark is not None and config.watermark.prf is not None:
+        from ..portable import PortableSampler  # a user's function is made of torch ops
+
+        return PortableSampler(device, config)
     from .sampler import CpuSampler
 
     return CpuSampler(device, config)
 
 
+def _commit(commit: Commit) -> None:
+    from .accelerators import commit_with_numba
+
+    commit_with_numba(commit)
+
+
+def _find_masks(logits: torch.Tensor, sources: torch.Tensor, out: SamplingMasks) -> None:
+    from .accelerators import find_masks
+
+    find_masks(logits, sources, out)
+
+
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    return [Backend(name="cpu", device_types=("cpu",), priority=50, probe=_probe, create=_create)]
+    return [
+        Backend(
+            name="cpu",
+            device_types=("cpu",),
+            priority=50,
+            probe=_probe,
+            create=_create,
+            features=[feature for feature in FEATURES if feature not in LIBRARY_FEATURES],
+            commit=_commit,
+            find_masks=_find_masks,
+        )
+    ]

@@ -1,8 +1,8 @@
-"""The kernels behind the `Sampler` protocol."""
+"""The kernels behind the `Sampler` and `Verifier` protocols."""
 
-import ctypes
 import os
 import time
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +12,12 @@ from ...interface.call import check_call
 from ...interface.config import SamplerConfig, dtype_name
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
+from ...interface.verification import VerifyResult, check_verify
 from . import variants, workers
-from .kernels.entry import COUNTER_BYTES, thread_scratch_bytes
+from .binding import bind_core, bind_features, bind_source
+from .kernels.records import Call
+from .kernels.structs import address
+from .workspace import Workspace
 
 LOGITS_PER_THREAD = 2**20  # with fewer, waking a thread takes as long as the work it saves
 _CORES = os.cpu_count() or 1
@@ -23,17 +27,21 @@ class CpuSampler:
     def __init__(self, device: torch.device, config: SamplerConfig) -> None:
         self.device, self.config = device, config
         self._max_threads = self._threads_for(config.max_rows, max(_CORES, torch.get_num_threads()))
-        self._thread_bytes = thread_scratch_bytes(config.vocab_size)
-        size = COUNTER_BYTES + self._max_threads * self._thread_bytes
-        self._scratch = torch.empty(size, dtype=torch.uint8, device=device)
+        self._workspace = Workspace(config, self._max_threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CpuSampler, (self.device, self.config)  # a copy must not keep these addresses
 
     def warmup(self) -> WarmupReport:
         start = time.perf_counter()
-        variants.resolver()
-        names = ["resolve"]
+        names = variants.kernels_for(self.config)
+        for name in names:
+            variants.kernel(name)
         for dtype in self.config.dtypes:
             variants.reader(dtype)
             names.append(f"scan[{dtype_name(dtype)}]")
+        self._workspace.linked_call()
+        names += variants.stages_for(self.config)
         workers.start(min(self._max_threads, torch.get_num_threads()) - 1)
         return WarmupReport(variants=tuple(names), seconds=time.perf_counter() - start)
 
@@ -41,39 +49,43 @@ class CpuSampler:
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
         out = check_call(self, logits, batch, out)
-        logits = logits.resolve_neg()  # a lazily negated view holds the wrong signs in memory
-        rows, (row_stride, column_stride) = logits.shape[0], logits.stride()
-        reader, scratch = variants.reader(logits.dtype), self._scratch.data_ptr()
-        arguments = (
-            scratch,
-            self._thread_bytes,
-            reader.scan.address,
-            reader.read_group.address,
-            logits.data_ptr(),
-            rows,
-            row_stride * logits.element_size(),
-            column_stride,
-            self.config.vocab_size,
-            batch.slots.data_ptr(),
-            batch.steps.data_ptr(),
-            batch.seed.shape[0],
-            batch.seed.data_ptr(),
-            _address(batch.temperature),
-            _address(batch.top_k),
-            _address(batch.top_p),
-            _address(batch.min_p),
-            _address(batch.sample_index),
-            out.tokens.data_ptr(),
-            out.status.data_ptr(),
-        )
-        ctypes.memset(scratch, 0, COUNTER_BYTES)
-        threads = self._threads_for(rows, min(self._max_threads, torch.get_num_threads()))
-        workers.run(variants.resolver(), arguments, threads)
+        self._draw(self._workspace.linked_call(), logits, batch, out)
         return out
+
+    def verify(
+        self,
+        logits: Tensor,
+        batch: Batch,
+        *,
+        draft_logits: Tensor | None = None,
+        out: VerifyResult | None = None,
+    ) -> VerifyResult:
+        out = check_verify(self, logits, batch, draft_logits, out)
+        call = self._workspace.linked_call()
+        try:
+            if draft_logits is not None:
+                draft_logits = draft_logits.resolve_neg()
+                bind_source(call.proposals, draft_logits)
+                call.proposal_request_bytes = draft_logits.stride(0) * draft_logits.element_size()
+            self._draw(call, logits, batch, out.rows)
+        finally:
+            call.proposals.scan = 0
+        verdicts = call.verdicts
+        verdicts.tokens, verdicts.counts = out.tokens.data_ptr(), out.counts.data_ptr()
+        verdicts.status = out.status.data_ptr()
+        variants.kernel("accept")(address(call))
+        return out
+
+    def _draw(self, call: Call, logits: Tensor, batch: Batch, out: SampleResult) -> None:
+        logits = logits.resolve_neg()  # a lazily negated view holds the wrong signs in memory
+        rows = call.rows = logits.shape[0]
+        bind_source(call.source, logits)
+        bind_core(call, batch, out)
+        if self.config.features:
+            bind_features(call, batch, out)
+        self._workspace.next_row.value = 0
+        threads = self._threads_for(rows, min(self._max_threads, torch.get_num_threads()))
+        workers.run(variants.kernel("resolve"), (address(call),), threads)
 
     def _threads_for(self, rows: int, available: int) -> int:
         return max(1, min(available, rows, rows * self.config.vocab_size // LOGITS_PER_THREAD))
-
-
-def _address(setting: Tensor | None) -> int:
-    return 0 if setting is None else setting.data_ptr()

@@ -1,12 +1,13 @@
 """Compiles each entry point once a process, through numba's disk cache.
 
-There is one resolver, and one reader for each dtype. All else is a run-time value.
+There is one resolver, one reader for each dtype, and one function for each optional stage. They
+call each other by address, so none depends on which others exist. All else is a run-time value.
 """
 
 import hashlib
 import inspect
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -15,11 +16,50 @@ import numba
 import torch
 
 from ... import interface
-from ...interface.config import dtype_name
-from . import kernels
+from ...interface.config import SamplerConfig, dtype_name
+from ...interface.features import HISTORY_FEATURES, STATE_FEATURES
+from . import kernels, stages
 from .kernels.entry import sample_rows
 from .kernels.native import OPTIONS
 from .kernels.scan import FORMATS, reader_source
+from .stages.accept import accept
+from .stages.admit import admit
+from .stages.commit import append_token, commit_entries
+from .stages.constraints import constrain
+from .stages.dry import find_repeats
+from .stages.edits import edit, read_edited
+from .stages.filters import apply_filter, read_trimmed
+from .stages.logprobs import write_logprobs
+from .stages.masks import write_finite_masks, write_mask
+from .stages.rejection import judge_draft
+from .stages.support import find_support
+from .stages.watermark import draw_marked
+
+_EDITS = frozenset({"penalties", "bias", "constraints", "grammar", "forcing", "dry"})
+_SUPPORT = frozenset({"filters", "orders", "masks", "watermark", "rejection"})
+
+# Each variant's source, and the features that need it; None stands for every config.
+_KERNELS: dict[str, tuple[Callable[..., None], Collection[str] | None]] = {
+    "resolve": (sample_rows, None),
+    "commit": (commit_entries, None),
+    "accept": (accept, ["speculation"]),
+    "find_masks": (write_finite_masks, ["masks"]),
+}
+_STAGES: dict[str, tuple[Callable[..., int], Collection[str]]] = {
+    "admit": (admit, STATE_FEATURES | {"forcing", "orders", "logprobs"}),
+    "edit": (edit, _EDITS),
+    "read_edited": (read_edited, _EDITS),
+    "constrain": (constrain, ["constraints"]),
+    "dry": (find_repeats, ["dry"]),
+    "support": (find_support, _SUPPORT),
+    "extra_filter": (apply_filter, ["filters"]),
+    "read_trimmed": (read_trimmed, ["filters"]),
+    "watermark": (draw_marked, ["watermark"]),
+    "rejection": (judge_draft, ["rejection"]),
+    "logprobs": (write_logprobs, ["logprobs"]),
+    "masks": (write_mask, ["masks"]),
+    "append": (append_token, HISTORY_FEATURES),
+}
 
 # No writable folder, a full disk, or a damaged file.
 _CACHE_FAULTS = (RuntimeError, OSError, EOFError, pickle.UnpicklingError)
@@ -29,21 +69,45 @@ class Reader(NamedTuple):
     """The C functions through which the resolver sees logits of one dtype."""
 
     scan: Any
-    read_group: Any
+    read: Any
+
+
+def kernels_for(config: SamplerConfig) -> list[str]:
+    features = set(config.features)
+    return [
+        name
+        for name, (_, needed_by) in _KERNELS.items()
+        if needed_by is None or features.intersection(needed_by)
+    ]
+
+
+def stages_for(config: SamplerConfig) -> list[str]:
+    features = set(config.features)
+    names = [name for name, (_, needed_by) in _STAGES.items() if features.intersection(needed_by)]
+    if "logprobs" in names and config.logprobs_mode == "processed" and "support" not in names:
+        names.append("support")
+    return names
 
 
 @cache
-def resolver() -> Callable[..., None]:
-    return _compile(numba.njit, sample_rows, "resolve", nogil=True)
+def kernel(name: str) -> Callable[..., None]:
+    """A function for Python to call. It releases the GIL."""
+    return _compile(numba.njit, _KERNELS[name][0], name, nogil=True)
+
+
+@cache
+def stage(name: str) -> Any:
+    """A C function for kernels to call."""
+    return _compile(numba.cfunc, _STAGES[name][0], name)
 
 
 @cache
 def reader(dtype: torch.dtype) -> Reader:
     name = dtype_name(dtype)
-    scan, read_group = reader_source(*FORMATS[name])
+    scan, read = reader_source(*FORMATS[name])
     return Reader(
         scan=_compile(numba.cfunc, scan, f"scan_{name}"),
-        read_group=_compile(numba.cfunc, read_group, f"read_group_{name}"),
+        read=_compile(numba.cfunc, read, f"read_{name}"),
     )
 
 
@@ -63,7 +127,7 @@ def _compile(compiler: Any, function: Callable[..., Any], name: str, **options: 
 def _source_digest() -> str:
     """Changes with any code or constant that the kernels can take in."""
     digest = hashlib.sha256()
-    for package in (kernels, interface):
+    for package in (kernels, stages, interface):
         for file in sorted(files(package).iterdir(), key=lambda file: file.name):
             if file.name.endswith(".py"):
                 digest.update(file.read_bytes())

@@ -9,21 +9,8 @@ from .lanes import highest, load, lowest, where
 from .masks import count, true_lanes
 from .mass import Softmax, lanes_mass, level, token_mass
 from .native import compiled, inlined
-from .row import ALL_TIES, Cutoff, Row, nth_tie, open_group
-
-_SIGN = 1 << 31
-
-
-@inlined
-def _ordinal(logit: np.float32) -> int:
-    """Numbers the float32 values in order, with both zeros at 0."""
-    bits = int(np.int64(np.float32(logit).view(np.int32)))
-    return bits if bits >= 0 else -_SIGN - bits
-
-
-@inlined
-def _from_ordinal(ordinal: int) -> np.float32:
-    return np.int32(ordinal if ordinal >= 0 else -_SIGN - ordinal).view(np.float32)
+from .records import Row
+from .row import ALL_TIES, Cutoff, from_ordinal, nth_tie, open_group, ordinal
 
 
 @compiled
@@ -31,14 +18,14 @@ def level_cutoff(softmax: Softmax, least_level: float) -> Cutoff:
     """Keeps the tokens whose level reaches `least_level`, and none that has no chance."""
     if softmax.peak == np.inf:
         return Cutoff(softmax.peak, ALL_TIES)
-    low, high = _ordinal(np.float32(-FLOAT32_MAX)), _ordinal(softmax.peak)
+    low, high = ordinal(np.float32(-FLOAT32_MAX)), ordinal(softmax.peak)
     while low < high and least_level > -np.inf:
         middle = (low + high) >> 1
-        if level(softmax, _from_ordinal(middle)) >= least_level:
+        if level(softmax, from_ordinal(middle)) >= least_level:
             high = middle
         else:
             low = middle + 1
-    return Cutoff(_from_ordinal(low), ALL_TIES)
+    return Cutoff(from_ordinal(low), ALL_TIES)
 
 
 @inlined
@@ -77,19 +64,19 @@ def prefix_cutoff(row: Row, softmax: Softmax, within: Cutoff, limit: int, by_mas
 
     It takes at most 32 tallies. Each opened group adds a token, so top-k opens at most k a tally.
     """
-    low, high = _ordinal(within.logit), _ordinal(softmax.peak)
+    low, high = ordinal(within.logit), ordinal(softmax.peak)
     above = 0  # the amount held by logits over `high`
     while low < high:
         middle = (low + high + 1) >> 1
-        amount, bound = _tally(row, softmax, _from_ordinal(middle), limit, by_mass)
+        amount, bound = _tally(row, softmax, from_ordinal(middle), limit, by_mass)
         # `bound` alone would not end the loop where the CPU is set to read subnormals as zero.
         if amount >= limit:
-            low = max(middle, _ordinal(bound))
+            low = max(middle, ordinal(bound))
         else:
-            high, above = min(middle - 1, _ordinal(bound)), amount
-    if _from_ordinal(high) < within.logit:
+            high, above = min(middle - 1, ordinal(bound)), amount
+    if from_ordinal(high) < within.logit:
         return within
-    logit = _from_ordinal(low)
+    logit = from_ordinal(low)
     each = max(1, token_mass(softmax, logit)) if by_mass else 1
     token = nth_tie(row, logit, (limit - above + each - 1) // each)
     return Cutoff(logit, min(token, within.token) if logit == within.logit else token)

@@ -1,105 +1,85 @@
-"""The entry point: each thread claims rows in turn, checks their settings, scans and resolves."""
+"""The entry point: each thread claims rows in turn, and takes them through the stages."""
 
 import numpy as np
 
 from ....interface.batch import PADDING_SLOT
-from ....interface.limits import FLOAT32_MAX, GROUP, MAX_COUNTER
-from ....interface.noise import Purpose
+from ....interface.limits import FLOAT32_MAX, MAX_COUNTER
+from ....interface.noise import WORD, Purpose
 from ....interface.result import Status
-from .native import call, claim_next, inlined, pointer
-from .noise import noise_keys
-from .resolve import NO_TOKEN, Filters, resolve
-from .row import Row
-
-# Scratch holds the row counter, then for each thread one opened group and a row's maxima.
-COUNTER_BYTES = 128  # its own cache line
-_GROUP_BYTES = 4 * GROUP
+from .native import address_of, claim_next, inlined, invoke, merged
+from .records import NO_TOKEN, Call, Draw, as_call, as_draw
+from .resolve import resolve
+from .row import nth_tie, peak_logit
 
 _OK, _NAN, _EMPTY, _INVALID = map(int, (Status.OK, Status.NAN, Status.EMPTY, Status.INVALID))
-_DRAW = np.int64(Purpose.DRAW)
+_DRAW = int(Purpose.DRAW)
 
 
-def thread_scratch_bytes(vocab_size: int) -> int:
-    blocks = -(-vocab_size // GROUP**2)
-    return (1 + blocks) * _GROUP_BYTES
-
-
-@inlined
-def _real(setting: int, slot: int, default: float) -> float:
-    return float(np.float64(pointer(setting, np.float32)[slot])) if setting else default
-
-
-@inlined
-def _integer(setting: int, slot: int) -> int:
-    return pointer(setting, np.int32)[slot] if setting else 0
-
-
-@inlined
-def _seed(seeds: int, slot: int) -> int:
-    """Both layouts of a seed are the same eight bytes, low half first."""
-    halves = pointer(seeds, np.uint32)
-    return int(np.int64(halves[2 * slot]) | np.int64(halves[2 * slot + 1]) << 32)
+def sample_rows(thread: int, call_address: int) -> None:
+    call = as_call(call_address)
+    draw, stages = as_draw(call.draws + thread * call.thread_bytes), call.stages
+    for _ in range(call.rows):
+        index = draw.index = claim_next(call.next_row)
+        if index >= call.rows:
+            break
+        status = _OK if call.slots[index] == PADDING_SLOT else _INVALID
+        draw.drawn, draw.token = False, 0
+        if _read_settings(call, draw) and (not stages.admit or invoke(stages.admit, call, draw)):
+            status = _draw_token(call, draw)
+        call.tokens[index], call.status[index] = draw.token, status
+        if stages.logprobs:
+            invoke(stages.logprobs, call, draw)
+        if stages.masks:
+            invoke(stages.masks, call, draw)
 
 
 @inlined
-def _in_range(filters: Filters) -> bool:
+def _read_settings(call: Call, draw: Draw) -> bool:
+    """False for padding, and for a value out of range."""
+    slot = draw.slot = call.slots[draw.index]
+    draw.step = call.steps[draw.index]
+    if not (0 <= slot < call.slot_count and 0 <= draw.step <= MAX_COUNTER):
+        return False
+    draw.seed = call.seeds[2 * slot] & WORD | np.int64(call.seeds[2 * slot + 1]) << 32
+    draw.sample_index = call.sample_index[slot] if address_of(call.sample_index) else 0
+    draw.temperature = call.temperature[slot] if address_of(call.temperature) else 1.0
+    draw.top_k = call.top_k[slot] if address_of(call.top_k) else 0
+    draw.top_p = call.top_p[slot] if address_of(call.top_p) else 1.0
+    draw.min_p = call.min_p[slot] if address_of(call.min_p) else 0.0
     return (
-        0 <= filters.temperature <= FLOAT32_MAX
-        and filters.top_k >= -1
-        and 0 <= filters.top_p <= 1
-        and 0 <= filters.min_p <= 1
+        (draw.sample_index >= 0)
+        & (draw.temperature >= 0)
+        & (draw.temperature <= FLOAT32_MAX)
+        & (draw.top_k >= -1)
+        & (draw.top_p >= 0)
+        & (draw.top_p <= 1)
+        & (draw.min_p >= 0)
+        & (draw.min_p <= 1)
     )
 
 
-def sample_rows(
-    thread: int,
-    scratch: int,
-    thread_bytes: int,
-    scan: int,
-    read_group: int,
-    logits: int,
-    rows: int,
-    row_bytes: int,
-    stride: int,
-    vocab_size: int,
-    slots: int,
-    steps: int,
-    slot_count: int,
-    seeds: int,
-    temperatures: int,
-    top_ks: int,
-    top_ps: int,
-    min_ps: int,
-    sample_indices: int,
-    tokens: int,
-    statuses: int,
-) -> None:
-    """Tensors and functions arrive as addresses, and an absent setting as 0."""
-    opened = scratch + COUNTER_BYTES + thread * thread_bytes
-    maxima, groups = opened + _GROUP_BYTES, (vocab_size + GROUP - 1) // GROUP
-    by_group = pointer(maxima, np.float32)
-    for _ in range(rows):
-        index = claim_next(pointer(scratch, np.int64))
-        if index >= rows:
-            break
-        slot, step = pointer(slots, np.int64)[index], pointer(steps, np.int64)[index]
-        token, status = 0, _OK if slot == PADDING_SLOT else _INVALID
-        if 0 <= slot < slot_count and 0 <= step <= MAX_COUNTER:
-            filters = Filters(
-                _real(temperatures, slot, 1.0),
-                _integer(top_ks, slot),
-                _real(top_ps, slot, 1.0),
-                _real(min_ps, slot, 0.0),
-            )
-            sample_index = _integer(sample_indices, slot)
-            if _in_range(filters) and sample_index >= 0:
-                start = logits + index * row_bytes
-                row = Row(read_group, start, stride, vocab_size, opened, by_group, groups)
-                keys = noise_keys(_seed(seeds, slot), step, sample_index, _DRAW)
-                if call(scan, (start, stride, vocab_size, opened, maxima)):
-                    status = _NAN
-                else:
-                    token = resolve(row, filters, keys)
-                    status = _EMPTY if token == NO_TOKEN else _OK
-        pointer(tokens, np.int64)[index] = max(token, 0)
-        pointer(statuses, np.int32)[index] = status
+@merged
+def _draw_token(call: Call, draw: Draw) -> int:
+    """Set the row's token, and return its status."""
+    source, stages, raw = call.source, call.stages, draw.raw
+    raw.read, raw.stride = source.read, source.stride
+    raw.logits = source.logits + draw.index * source.row_bytes
+    draw.raw_has_nan = invoke(source.scan, raw) != 0
+    draw.unfiltered = raw
+    if invoke(stages.edit, call, draw) if stages.edit else draw.raw_has_nan:
+        return _NAN
+    draw.row = draw.unfiltered
+    draw.peak = peak_logit(draw.row)
+    if draw.peak == -np.inf:
+        return _EMPTY
+    draw.first = nth_tie(draw.row, draw.peak, np.int64(1))
+    draw.has_support, draw.purpose = False, _DRAW
+    if draw.needs_support:
+        invoke(stages.support, call, draw)
+    token = NO_TOKEN
+    if stages.watermark:
+        token = invoke(stages.watermark, call, draw)
+    elif call.proposals.scan:
+        token = invoke(stages.rejection, call, draw)
+    draw.drawn, draw.token = True, resolve(draw) if token == NO_TOKEN else token
+    return _OK

@@ -218,7 +218,27 @@ def _reduction(*names: str | None) -> Any:
     return intrinsic(reduce)
 
 
-# Float lanes must hold no NaN. Only integers have a sum, so that its order cannot matter.
+# Float lanes must hold no NaN.
 highest = _reduction("fmax", "smax", "umax")
 lowest = _reduction("fmin", "smin", "umin")
 total = _reduction(None, "add", "add")
+
+
+@intrinsic
+def real_total(typing: Any, lanes: Any) -> Any:
+    """The sum of float lanes in float64, half on half, so that its order is the same on any CPU."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, size = values[0], GROUP
+        if lanes.element != types.float64:
+            sums = builder.fpext(sums, ir.VectorType(ir.DoubleType(), GROUP))
+        while size := size // 2:
+            picks = ir.VectorType(cgutils.int32_t, size)
+            low, high = (
+                builder.shuffle_vector(sums, sums, picks(list(range(start, start + size))))
+                for start in (0, size)
+            )
+            sums = builder.fadd(low, high)
+        return builder.extract_element(sums, cgutils.int32_t(0))
+
+    return types.float64(lanes), emit

@@ -51,3 +51,21 @@ def count(typing: Any, mask: Any) -> Any:
         return builder.ctpop(builder.bitcast(values[0], _BITS))
 
     return types.int64(MASK), emit
+
+
+@intrinsic
+def to_bits(typing: Any, mask: Any) -> Any:
+    """An int64 whose bit n is lane n."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], _BITS)
+
+    return types.int64(MASK), emit
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(MASK))
+
+    return MASK(types.int64), emit

@@ -13,7 +13,8 @@ from ....interface.limits import GROUP
 from .lanes import Lanes, convert, full, load, multiply_add, total, view, where
 from .masks import count, true_lanes
 from .native import compiled, inlined
-from .row import Cutoff, Row, kept_ties, live_groups, open_group
+from .records import Row
+from .row import Cutoff, kept_ties, live_groups, open_group
 
 # Adding one of these leaves a rounded value in the low bits of the sum.
 _ROUND_TO_INTEGER = 1.5 * 2**23  # float32
@@ -57,10 +58,16 @@ def level(softmax: Softmax, logit: np.float32) -> float:
 
 
 @inlined
-def weights(softmax: Softmax, logits: Lanes) -> Lanes:
+def exponents(softmax: Softmax, logits: Lanes) -> Lanes:
+    """log2 of the weights."""
     exponent = multiply_add(logits, softmax.prescale, -softmax.shift) * softmax.scale
     exponent = where(exponent < 0, exponent, 0)  # inf - inf, at an infinite peak, becomes 0
-    exponent = where(exponent > _LEAST_EXPONENT, exponent, _LEAST_EXPONENT)
+    return where(exponent > _LEAST_EXPONENT, exponent, _LEAST_EXPONENT)
+
+
+@inlined
+def weights(softmax: Softmax, logits: Lanes) -> Lanes:
+    exponent = exponents(softmax, logits)
     rounded = exponent + _ROUND_TO_INTEGER
     fraction = exponent - (rounded - _ROUND_TO_INTEGER)
     power = multiply_add(fraction, _EXP2_SERIES[6], _EXP2_SERIES[5])

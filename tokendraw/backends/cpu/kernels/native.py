@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Pointer: TypeAlias = Any
@@ -16,6 +17,9 @@ _INNER = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # which keeps them in registers.
 compiled = numba.njit(**_INNER)
 inlined = numba.njit(**_INNER, forceinline=True)
+# For a function with one caller and many callees. It is merged before typing, as each level of
+# calls has LLVM optimise all that lies under it again.
+merged = numba.njit(**_INNER, inline="always")
 
 _INT64 = ir.IntType(64)
 
@@ -32,16 +36,36 @@ def pointer(typing: Any, address: Any, element: Any) -> Any:
 
 
 @intrinsic
-def call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at an address, which takes a tuple's int64 values and returns one."""
-    count = len(arguments)
+def address_of(typing: Any, target: Any) -> Any:
+    """A pointer or a struct as an integer."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        prototype = ir.FunctionType(_INT64, [_INT64] * count)
-        function = builder.inttoptr(values[0], prototype.as_pointer())
-        return builder.call(function, [builder.extract_value(values[1], i) for i in range(count)])
+        return builder.ptrtoint(values[0], _INT64)
 
-    return types.int64(types.int64, types.UniTuple(types.int64, count)), emit
+    return types.int64(target), emit
+
+
+@intrinsic
+def advance(typing: Any, start: Any, elements: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return start(start, types.int64), emit
+
+
+@intrinsic
+def invoke(typing: Any, address: Any, *arguments: Any) -> Any:
+    """Call the C function at an address. It takes int64s, structs as addresses, and returns one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = [
+            word if word.type == _INT64 else builder.ptrtoint(word, _INT64)
+            for word in cgutils.unpack_tuple(builder, values[1])
+        ]
+        prototype = ir.FunctionType(_INT64, [_INT64] * len(words))
+        return builder.call(builder.inttoptr(values[0], prototype.as_pointer()), words)
+
+    return types.int64(types.int64, types.StarArgTuple.from_types(arguments)), emit
 
 
 @intrinsic

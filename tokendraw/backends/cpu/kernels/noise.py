@@ -24,15 +24,19 @@ class Keys(NamedTuple):
     group_b: int
 
 
+@inlined
+def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: int, k1: int) -> tuple[Any, Any, Any, Any]:
+    """For scalar counters, or for int64 lanes. Only the low 32 bits of each argument count."""
+    for _ in range(PHILOX_ROUNDS):
+        a, b = (c0 & WORD) * PHILOX_MULTIPLIERS[0], (c2 & WORD) * PHILOX_MULTIPLIERS[1]
+        c0, c1, c2, c3 = b >> 32 ^ c1 ^ k0, b, a >> 32 ^ c3 ^ k1, a
+        k0, k1 = k0 + PHILOX_KEY_STEPS[0], k1 + PHILOX_KEY_STEPS[1]
+    return c0 & WORD, c1 & WORD, c2 & WORD, c3 & WORD
+
+
 @compiled
 def noise_keys(seed: int, step: int, sample_index: int, purpose: int) -> Keys:
-    c0, c1, c2, c3 = step, sample_index, purpose, 0
-    k0, k1 = seed & WORD, seed >> 32 & WORD
-    for _ in range(PHILOX_ROUNDS):
-        a, b = c0 * PHILOX_MULTIPLIERS[0], c2 * PHILOX_MULTIPLIERS[1]
-        c0, c1, c2, c3 = (b >> 32 ^ c1 ^ k0) & WORD, b & WORD, (a >> 32 ^ c3 ^ k1) & WORD, a & WORD
-        k0, k1 = k0 + PHILOX_KEY_STEPS[0], k1 + PHILOX_KEY_STEPS[1]
-    return Keys(c0, c1, c2, c3)
+    return Keys(*philox(step, sample_index, purpose, int(np.int64(0)), seed, seed >> 32))
 
 
 @inlined

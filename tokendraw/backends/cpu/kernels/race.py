@@ -8,11 +8,12 @@ from ....interface.limits import GROUP
 from .lanes import lane_numbers, load, where
 from .masks import true_lanes
 from .mass import Softmax, level, weights
-from .native import compiled, pointer
+from .native import compiled
 from .noise import Keys, excess_bounds, floor_bounds, group_noise, token_noise
-from .row import Cutoff, Row, kept, live_groups, open_group
+from .records import Row
+from .row import Cutoff, kept, live_groups, open_group
 
-_SLACK = 1 - 2.0**-12  # far more than float32 can misjudge a weight by
+SLACK = 1 - 2.0**-12  # far more than float32 can misjudge a weight by
 
 
 @compiled
@@ -27,7 +28,7 @@ def race(
     floor, leader = group_noise(keys, first // GROUP)
     winner, winner_logit = first, softmax.peak
     best = -math.log(token_noise(keys, first, floor, leader))
-    bar = math.exp(best) * _SLACK
+    bar = math.exp(best) * SLACK
     for block in range(0, row.groups, GROUP):
         hopeful = weights(softmax, load(row.maxima, block)) >= floor_bounds(keys, block) * bar
         for offset in true_lanes(hopeful & live_groups(row, cutoff, block)):
@@ -37,9 +38,9 @@ def race(
             least_noise = where(lane_numbers() == leader, 0, excess_bounds(keys, group)) + floor
             rivals = weights(softmax, logits) >= least_noise * bar
             for lane in true_lanes(rivals & kept(cutoff, logits, group)):
-                token, logit = group * GROUP + lane, pointer(row.opened, np.float32)[lane]
+                token, logit = group * GROUP + lane, row.opened[lane]
                 score = level(softmax, logit) - math.log(token_noise(keys, token, floor, leader))
                 if score > best or (score == best and token < winner):
                     winner, winner_logit, best = token, logit, score
-                    bar = math.exp(best) * _SLACK
+                    bar = math.exp(best) * SLACK
     return winner, winner_logit

@@ -5,69 +5,65 @@ and a filter is worked out only as far as it takes to accept or reject the winne
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from .cutoffs import level_cutoff, prefix_cutoff, top_p_limit
+from .estimate import share_ahead, worth_estimating
 from .mass import Softmax, kept_mass, maxima_mass, softmax_at
-from .native import inlined
-from .noise import Keys
+from .native import merged
+from .noise import Keys, noise_keys
 from .race import race
-from .row import Cutoff, Row, nth_tie, peak_logit
+from .records import Draw
+from .row import Cutoff
 
-NO_TOKEN = -1
 _REDRAWS = 8  # about what the search for top-p's cut-off costs
 
 
-class Filters(NamedTuple):
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-
-
-@inlined
-def resolve(row: Row, filters: Filters, keys: Keys) -> int:
-    """The row's token, or NO_TOKEN if every logit is -inf."""
-    peak = peak_logit(row)
-    if peak == -np.inf:
-        return NO_TOKEN
-    first = nth_tie(row, peak, np.int64(1))
-    if filters.temperature == 0 or filters.top_k == 1 or filters.top_p == 0:
+@merged
+def resolve(draw: Draw) -> int:
+    row, first = draw.row, draw.first
+    if draw.temperature == 0:
         return first
-    softmax = softmax_at(peak, filters.temperature)
-    cutoff = level_cutoff(softmax, math.log(filters.min_p) if filters.min_p > 0 else -np.inf)
+    softmax = softmax_at(draw.peak, draw.temperature)
+    keys = noise_keys(draw.seed, draw.step, draw.sample_index, draw.purpose)
+    if draw.has_support:
+        return race(row, softmax, keys, Cutoff(draw.cutoff_logit, draw.cutoff_token), first)[0]
+    if draw.top_k == 1 or draw.top_p == 0:
+        return first
+    cutoff = level_cutoff(softmax, math.log(draw.min_p) if draw.min_p > 0 else -np.inf)
     token, logit = race(row, softmax, keys, cutoff, first)
-    if token != first and 0 < filters.top_k < row.vocab_size:
-        cutoff = prefix_cutoff(row, softmax, cutoff, filters.top_k, np.bool_(False))
+    if token != first and 0 < draw.top_k < row.vocab_size:
+        cutoff = prefix_cutoff(row, softmax, cutoff, draw.top_k, np.bool_(False))
         if logit < cutoff.logit or (logit == cutoff.logit and token > cutoff.token):
             token, logit = race(row, softmax, keys, cutoff, first)
-    if token != first and filters.top_p < 1:
-        token = _apply_top_p(row, softmax, keys, cutoff, first, filters.top_p, token, logit)
+    if token != first and draw.top_p < 1:
+        token = _apply_top_p(draw, softmax, keys, cutoff, token, logit)
     return token
 
 
-@inlined
+@merged
 def _apply_top_p(
-    row: Row,
-    softmax: Softmax,
-    keys: Keys,
-    cutoff: Cutoff,
-    first: int,
-    top_p: float,
-    token: int,
-    logit: np.float32,
+    draw: Draw, softmax: Softmax, keys: Keys, cutoff: Cutoff, token: int, logit: np.float32
 ) -> int:
     """The winner under top-p, given the token and logit of the winner under `cutoff` alone."""
-    ahead = kept_mass(row, softmax, Cutoff(logit, token - 1))
-    if ahead < top_p_limit(maxima_mass(row, softmax, cutoff), top_p):
-        return token
-    limit = top_p_limit(kept_mass(row, softmax, cutoff), top_p)
+    row, top_p, limit = draw.row, draw.top_p, 0
     for _ in range(_REDRAWS):
-        if ahead < limit:
+        ahead = Cutoff(logit, token - 1)
+        least, most = 0.0, 1.0
+        if limit == 0 and worth_estimating(row, softmax, cutoff, ahead):
+            least, most = share_ahead(row, softmax, cutoff, ahead)
+        if most < top_p:
             return token
-        token, logit = race(row, softmax, keys, Cutoff(logit, token - 1), first)
-        ahead = kept_mass(row, softmax, Cutoff(logit, token - 1))
+        if least <= top_p:
+            mass = kept_mass(row, softmax, ahead)
+            if limit == 0:
+                if mass < top_p_limit(maxima_mass(row, softmax, cutoff), top_p):
+                    return token
+                limit = top_p_limit(kept_mass(row, softmax, cutoff), top_p)
+            if mass < limit:
+                return token
+        token, logit = race(row, softmax, keys, ahead, draw.first)
+    limit = limit or top_p_limit(kept_mass(row, softmax, cutoff), top_p)
     cutoff = prefix_cutoff(row, softmax, cutoff, limit, np.bool_(True))
-    return race(row, softmax, keys, cutoff, first)[0]
+    return race(row, softmax, keys, cutoff, draw.first)[0]

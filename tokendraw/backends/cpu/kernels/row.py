@@ -7,19 +7,11 @@ import numpy as np
 from ....interface.limits import GROUP, MAX_VOCAB_SIZE
 from .lanes import Lanes, highest, lane_numbers, load
 from .masks import count, true_lanes
-from .native import Pointer, call, compiled, inlined, pointer
+from .native import compiled, inlined, invoke
+from .records import Row
 
 ALL_TIES = MAX_VOCAB_SIZE
-
-
-class Row(NamedTuple):
-    read_group: int  # address of the dtype's function
-    logits: int  # address
-    stride: int
-    vocab_size: int
-    opened: int  # address of the group that was opened last, as float32
-    maxima: Pointer  # float32 by group, padded with -inf to whole blocks of 64 groups
-    groups: int
+_SIGN = 1 << 31
 
 
 class Cutoff(NamedTuple):
@@ -30,9 +22,21 @@ class Cutoff(NamedTuple):
 
 
 @inlined
+def ordinal(logit: np.float32) -> int:
+    """Numbers the float32 values in order, with both zeros at 0."""
+    bits = int(np.int64(np.float32(logit).view(np.int32)))
+    return bits if bits >= 0 else -_SIGN - bits
+
+
+@inlined
+def from_ordinal(number: int) -> np.float32:
+    return np.int32(number if number >= 0 else -_SIGN - number).view(np.float32)
+
+
+@inlined
 def open_group(row: Row, group: int) -> Lanes:
-    call(row.read_group, (row.logits, row.stride, row.vocab_size, group, row.opened))
-    return load(pointer(row.opened, np.float32), 0)
+    invoke(row.read, row, group, 1)
+    return load(row.opened, 0)
 
 
 @inlined

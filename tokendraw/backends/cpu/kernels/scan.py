@@ -1,4 +1,4 @@
-"""All the code that depends on the logits' dtype: the scan, and the loading of one group.
+"""All the code that depends on the logits' dtype: the scan, and the loading of groups.
 
 It handles logits as integer words, so a register takes 16-bit ones at their own width, and
 float16 needs no help from the CPU.
@@ -11,7 +11,8 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from .lanes import Lanes, convert, full, highest, load, store, view, where
-from .native import Pointer, compiled, inlined, pointer
+from .native import Pointer, address_of, compiled, inlined, pointer
+from .records import as_row
 
 _FLOAT16_INFINITY = 0x7C00
 _FLOAT32_INFINITY = 0x7F800000
@@ -59,16 +60,17 @@ def _widen(words: Lanes, infinity: int, width: int) -> Lanes:
 
 
 def reader_source(word: Any, infinity: int) -> tuple[Callable[..., int], Callable[..., int]]:
-    """`scan` and `read_group` for one format, not yet compiled. Their pointers are addresses."""
+    """`scan` and `read` for one format, not yet compiled. Both take the address of a `Row`."""
     width = np.iinfo(word).bits
     sign = 1 << width - 1
     filler = infinity - sign  # -inf, for the lanes past the vocabulary
 
-    def scan(logits: int, stride: int, vocab_size: int, staging: int, maxima: int) -> int:
+    def scan(row_address: int) -> int:
         """Write each group's highest logit, padded with -inf. Return 1 if a logit is NaN."""
-        source, spare = pointer(logits, word), pointer(staging, word)
-        keys = pointer(maxima, np.int32)
-        groups = (vocab_size + GROUP - 1) // GROUP
+        row = as_row(row_address)
+        source, spare = pointer(row.logits, word), pointer(address_of(row.opened), word)
+        stride, vocab_size, groups = row.stride, row.vocab_size, row.groups
+        keys = pointer(address_of(row.maxima), np.int32)
         store(keys, (groups - 1) // GROUP * GROUP, full(~infinity, np.int32))
         largest = full(0, word)
         for group in range(groups):
@@ -80,14 +82,19 @@ def reader_source(word: Any, infinity: int) -> tuple[Callable[..., int], Callabl
         for block in range(0, groups, GROUP):
             key = load(keys, block)
             top = _widen(where(key < 0, key ^ (sign - 1), key), infinity, width)
-            store(pointer(maxima, np.float32), block, top)
+            store(row.maxima, block, top)
         return int(highest(largest) > infinity)
 
-    def read_group(logits: int, stride: int, vocab_size: int, group: int, out: int) -> int:
-        """Write one group's logits as float32, padded with -inf."""
-        source, spare = pointer(logits, word), pointer(out, word)
-        words = _load_words(source, stride, vocab_size, group * GROUP, filler, spare)
-        store(pointer(out, np.float32), 0, _widen(convert(words, np.int32), infinity, width))
+    def read(row_address: int, first_group: int, count: int) -> int:
+        """Open a run of groups as float32, padded with -inf."""
+        row = as_row(row_address)
+        source, opened = pointer(row.logits, word), row.opened
+        stride, vocab_size = row.stride, row.vocab_size
+        for place in range(0, count * GROUP, GROUP):
+            spare = pointer(address_of(opened) + 4 * place, word)
+            start = first_group * GROUP + place
+            words = _load_words(source, stride, vocab_size, start, filler, spare)
+            store(opened, place, _widen(convert(words, np.int32), infinity, width))
         return 0
 
-    return scan, read_group
+    return scan, read

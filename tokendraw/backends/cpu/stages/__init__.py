@@ -1,0 +1,1 @@
+"""The optional features. Each stage is compiled on its own, and only if the config needs it."""

@@ -1,0 +1,69 @@
+"""Checks a row's optional settings, and looks up its request."""
+
+from ....interface.features import DEFAULT_ORDER
+from ....interface.noise import Purpose
+from ....interface.state import Integer, Real, Uses
+from ..kernels.native import address_of, advance, inlined
+from ..kernels.records import Call, Draw, as_call, as_draw
+from .coin import coin
+from .order import STEP_BITS, Step, pack_order
+
+_REALS, _INTEGERS = len(Real), len(Integer)
+_DEFAULT_ORDER = pack_order(DEFAULT_ORDER)
+
+
+def admit(call_address: int, draw_address: int) -> int:
+    """Return 0 if the row is invalid."""
+    call, draw = as_call(call_address), as_draw(draw_address)
+    state, logprobs = call.state, call.logprobs
+    if address_of(call.forced) and not -1 <= call.forced[draw.index] < draw.raw.vocab_size:
+        return 0
+    if address_of(logprobs.wanted) and not -1 <= logprobs.wanted[draw.slot] <= logprobs.top_width:
+        return 0
+    draw.uses = 0
+    if address_of(state.reals):
+        draw.reals = advance(state.reals, draw.slot * _REALS)
+        draw.integers = advance(state.integers, draw.slot * _INTEGERS)
+        draw.uses = draw.integers[Integer.USES.value]
+    if draw.uses & Uses.HISTORY.value:
+        if draw.step > state.max_history:
+            return 0
+        _find_history(call, draw)
+    draw.extra_filters = _extra_filters(draw) if call.stages.extra_filter else 0
+    draw.needs_support = draw.extra_filters != 0 or _order_matters(call, draw)
+    return 1
+
+
+@inlined
+def _find_history(call: Call, draw: Draw) -> None:
+    history, drafts = draw.history, call.drafts
+    history.tokens = advance(call.state.history, draw.slot * (call.state.max_history + 1))
+    history.committed = history.length = draw.step
+    history.vocab_size = draw.raw.vocab_size
+    if address_of(drafts.tokens):
+        owner = min(max(drafts.owners[draw.index], 0), drafts.requests - 1)
+        history.tentative = advance(drafts.tokens, owner * drafts.width)
+        history.committed -= min(max(drafts.depths[draw.index], 0), drafts.width, draw.step)
+
+
+@inlined
+def _extra_filters(draw: Draw) -> int:
+    reals = draw.reals
+    chance = reals[Real.XTC_PROBABILITY.value]
+    return (
+        int(reals[Real.TOP_N_SIGMA.value] > 0) << Step.TOP_N_SIGMA.value
+        | int(reals[Real.TYPICAL_P.value] < 1) << Step.TYPICAL_P.value
+        | int(reals[Real.EPSILON_CUTOFF.value] > 0) << Step.EPSILON_CUTOFF.value
+        | int(reals[Real.ETA_CUTOFF.value] > 0) << Step.ETA_CUTOFF.value
+        | int(coin(draw, Purpose.XTC_COIN.value) < chance) << Step.XTC.value
+    )
+
+
+@inlined
+def _order_matters(call: Call, draw: Draw) -> bool:
+    """Whether min-p and top-p would keep other tokens than they do in the default order."""
+    if call.order == _DEFAULT_ORDER or draw.temperature == 0:
+        return False
+    if call.order % 2**STEP_BITS != Step.TEMPERATURE.value and draw.temperature != 1:
+        return draw.min_p > 0 or draw.top_p < 1
+    return draw.min_p > 0 and draw.top_p < 1

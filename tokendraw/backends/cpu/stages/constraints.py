@@ -1,0 +1,99 @@
+"""A request's bans, and the token that its thinking budget forces."""
+
+import numpy as np
+
+from ....interface.limits import GROUP, MAX_SEQUENCE
+from ....interface.state import Integer, Uses
+from ..kernels.native import Pointer, advance, compiled, inlined
+from ..kernels.records import NO_TOKEN, Draw, History, as_call, as_draw
+from .history import next_echo, next_place, repeat_length, token_at
+
+
+def constrain(call_address: int, draw_address: int) -> int:
+    call, draw = as_call(call_address), as_draw(draw_address)
+    state, integers, history, banned = call.state, draw.integers, draw.history, draw.edits.banned
+    output_length = max(draw.step - integers[Integer.PROMPT_LENGTH.value], 0)
+    if draw.uses & Uses.BANNED.value:
+        _ban_all(banned, advance(state.banned, draw.slot * state.groups), state.groups)
+    if output_length < integers[Integer.MIN_TOKENS.value]:
+        _ban_all(banned, advance(state.stops, draw.slot * state.groups), state.groups)
+    for index in range(integers[Integer.SEQUENCES.value]):
+        sequence = advance(
+            state.sequences, (draw.slot * state.max_sequences + index) * MAX_SEQUENCE
+        )
+        if _precedes(history, advance(sequence, 1), _length(sequence) - 1, history.length):
+            _ban(banned, int(np.int64(sequence[0])))
+    if integers[Integer.NGRAM_SIZE.value]:
+        _ban_ngrams(draw)
+    if draw.uses & Uses.THINKING.value and draw.edits.forced == NO_TOKEN:
+        start = advance(state.markers, draw.slot * 2 * MAX_SEQUENCE)
+        draw.edits.forced = _forced_by_budget(draw, start, advance(start, MAX_SEQUENCE))
+    return 0
+
+
+@inlined
+def _ban(banned: Pointer, token: int) -> None:
+    banned[token // GROUP] |= 1 << token % GROUP
+
+
+@compiled
+def _ban_all(banned: Pointer, bitmask: Pointer, groups: int) -> None:
+    for group in range(groups):
+        banned[group] |= bitmask[group]
+
+
+@inlined
+def _ban_ngrams(draw: Draw) -> None:
+    history, start = draw.history, int(np.int64(0))
+    opening = draw.integers[Integer.NGRAM_SIZE.value] - 1
+    position = next_echo(history, start) if opening else start
+    while position < history.length:
+        if repeat_length(history, position, start, opening) == opening:
+            _ban(draw.edits.banned, token_at(history, position))
+        position = next_echo(history, position) if opening else position + 1
+
+
+@compiled
+def _length(backwards: Pointer) -> int:
+    length = 0
+    while length < MAX_SEQUENCE and backwards[length] >= 0:
+        length += 1
+    return length
+
+
+@compiled
+def _precedes(history: History, backwards: Pointer, length: int, position: int) -> bool:
+    """Whether the first `length` tokens of `backwards` lead back from `position`."""
+    matched = 0
+    while matched < min(length, position):
+        if token_at(history, position - 1 - matched) != backwards[matched]:
+            break
+        matched += 1
+    return matched == length
+
+
+@compiled
+def _last_place(history: History, marker: Pointer) -> int:
+    """Where the marker last begins, or -1."""
+    length, found, last_token = _length(marker), -1, int(np.int64(marker[0]))
+    end = next_place(history, last_token, length - 1) + 1
+    while end <= history.length:
+        if _precedes(history, marker, length, end):
+            found = end - length
+        end = next_place(history, last_token, end) + 1
+    return found
+
+
+@inlined
+def _forced_by_budget(draw: Draw, start: Pointer, end: Pointer) -> int:
+    history, opened = draw.history, _last_place(draw.history, start)
+    thought = history.length - opened - _length(start)
+    if thought < draw.integers[Integer.THINKING_BUDGET.value] or opened <= _last_place(
+        history, end
+    ):
+        return NO_TOKEN
+    length = _length(end)
+    for left in range(1, length):
+        if _precedes(history, advance(end, left), length - left, history.length):
+            return end[left - 1]
+    return end[length - 1]

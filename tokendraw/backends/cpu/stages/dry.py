@@ -1,0 +1,40 @@
+"""Finds, for DRY, the longest repeat that each token would extend."""
+
+import numpy as np
+
+from ....interface.limits import GROUP, MAX_MATCH
+from ....interface.state import Integer
+from ..kernels.lanes import full, store
+from ..kernels.native import Pointer, advance, inlined
+from ..kernels.records import as_call, as_draw
+from .edits import REPEATED
+from .history import next_echo, repeat_length, token_at
+
+
+def find_repeats(call_address: int, draw_address: int) -> int:
+    state, draw = as_call(call_address).state, as_draw(draw_address)
+    history, edits = draw.history, draw.edits
+    breakers = advance(state.breakers, draw.slot * state.groups)
+    edits.dry_penalties = advance(state.dry_penalties, draw.slot * (MAX_MATCH + 1))
+    most = min(MAX_MATCH, history.length)
+    for since_breaker in range(most):
+        if _is_set(breakers, token_at(history, history.length - 1 - since_breaker)):
+            most = since_breaker
+            break
+    start = max(0, history.length - draw.integers[Integer.DRY_WINDOW.value])
+    position = next_echo(history, start)
+    while most and position < history.length:
+        token, length = token_at(history, position), repeat_length(history, position, start, most)
+        if edits.dry_penalties[length] and not _is_set(breakers, token):
+            group = token // GROUP
+            if not edits.kinds[group] & REPEATED:  # it still holds an earlier row's lengths
+                edits.kinds[group] |= REPEATED
+                store(edits.repeats, group * GROUP, full(0, np.uint8))
+            edits.repeats[token] = max(edits.repeats[token], length)
+        position = next_echo(history, position)
+    return 0
+
+
+@inlined
+def _is_set(bitmask: Pointer, token: int) -> bool:
+    return bitmask[token // GROUP] >> token % GROUP & 1 != 0

@@ -1,0 +1,33 @@
+"""The normaliser and the entropy of the tokens that a cut-off keeps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ....interface.limits import GROUP
+from ..kernels.lanes import full, multiply_add, real_total, where
+from ..kernels.masks import true_lanes
+from ..kernels.mass import Softmax, exponents, weights
+from ..kernels.native import compiled
+from ..kernels.records import Row
+from ..kernels.row import Cutoff, kept, live_groups, open_group
+
+
+class Moments(NamedTuple):
+    log_total: float  # a token's logprob is its level less this
+    entropy: float
+
+
+@compiled
+def moments(row: Row, softmax: Softmax, cutoff: Cutoff) -> Moments:
+    total, weighted = 0.0, 0.0
+    for block in range(0, row.groups, GROUP):  # float32 sums last for one block
+        totals, products = full(0, np.float32), full(0, np.float32)
+        for offset in true_lanes(live_groups(row, cutoff, block)):
+            logits = open_group(row, block + offset)
+            weight = where(kept(cutoff, logits, block + offset), weights(softmax, logits), 0)
+            totals = totals + weight
+            products = multiply_add(weight, exponents(softmax, logits), products)
+        total, weighted = total + real_total(totals), weighted + real_total(products)
+    return Moments(math.log(total), math.log(total) - weighted * math.log(2) / total)
