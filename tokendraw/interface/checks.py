@@ -43,8 +43,8 @@ def real(low: float, high: float) -> Check:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"{name}={value!r} is not valid; give True or False")
+    if not isinstance(value, bool):  # the value stays out, as it may be a misplaced watermark key
+        raise ValueError(f"{name} must be True or False, not {type(value).__name__}")
     return value
 
 
