@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from .interface.verification import Verifier, VerifyResult
     from .requests.one_call import sample
     from .requests.table import RequestTable
+    from .rl.capture import committed_masks, masks_from_logits
+    from .rl.lists import HostMasks, MaskLists
+    from .rl.scoring import score
+    from .watermark.detector import Detection, detect
 
 __version__ = "0.1.0"
 
@@ -31,8 +35,11 @@ __all__ = [
     "BackendError",
     "BackendWarning",
     "Batch",
+    "Detection",
     "Drafts",
+    "HostMasks",
     "Logprobs",
+    "MaskLists",
     "RequestTable",
     "SampleResult",
     "Sampler",
@@ -45,13 +52,17 @@ __all__ = [
     "VerifyResult",
     "WarmupReport",
     "Watermark",
+    "committed_masks",
     "create_sampler",
+    "detect",
     "hookimpl",
     "list_backends",
+    "masks_from_logits",
     "plugin_errors",
     "probe_backend",
     "register",
     "sample",
+    "score",
     "select_backend",
     "unregister",
 ]
@@ -68,6 +79,13 @@ _NEEDS_TORCH = {
     "SamplerConfig": ".interface.config",
     "Status": ".interface.result",
     "sample": ".requests.one_call",
+    "committed_masks": ".rl.capture",
+    "masks_from_logits": ".rl.capture",
+    "HostMasks": ".rl.lists",
+    "MaskLists": ".rl.lists",
+    "score": ".rl.scoring",
+    "Detection": ".watermark.detector",
+    "detect": ".watermark.detector",
 }
 
 

@@ -4,6 +4,8 @@ import inspect
 import logging
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,24 +17,33 @@ from .options import first_sentence
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed it during version 5
 
 
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    transformers.logging.set_verbosity_error()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # the hub, the file formats and the device each have their own
+        raise ValueError(f"cannot load {what}: {first_sentence(error)}") from error
+
+
+def load_tokenizer(name: str) -> Any:
+    with _loading(f"the tokenizer of {name!r}"):
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
 class Model:
     """Holds the key-value cache of one batch, whose prompts are padded on the left."""
 
     def __init__(self, name: str, device: torch.device, dtype: str | None) -> None:
-        transformers.logging.set_verbosity_error()
-        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        if not sys.stderr.isatty():
-            transformers.logging.disable_progress_bar()
         dtype = dtype or ("float32" if device.type == "cpu" else "auto")
-        try:
+        with _loading(f"model {name!r}"):
             self._network = transformers.AutoModelForCausalLM.from_pretrained(
                 name, dtype=dtype, trust_remote_code=False
             ).to(device)
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False
-            )
-        except Exception as error:  # the hub, the file formats and the device each have their own
-            raise ValueError(f"cannot load model {name!r}: {first_sentence(error)}") from error
+        self._tokenizer = load_tokenizer(name)
         accepted = inspect.signature(self._network.forward).parameters
         self._cache_name = next((key for key in _CACHE_NAMES if key in accepted), "")
         if not self._cache_name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -59,11 +60,33 @@ class SamplingMasks:
             rows_per_request=rows_per_request,
         )
 
+    @classmethod
+    def cat(cls, chunks: Sequence[SamplingMasks]) -> SamplingMasks:
+        """The rows of each chunk in turn. Raises `ValueError` if their layouts differ."""
+        layouts = {
+            f"vocab_size={chunk.vocab_size}, width={chunk.token_ids.shape[1]}, "
+            f"rows_per_request={chunk.rows_per_request} on {chunk.counts.device}"
+            for chunk in chunks
+        }
+        if len(layouts) != 1:
+            raise ValueError(f"give one or more chunks of one layout, not of {sorted(layouts)}")
+        return cls(
+            counts=torch.cat([chunk.counts for chunk in chunks]),
+            token_ids=torch.cat([chunk.token_ids for chunk in chunks]),
+            packed=torch.cat([chunk.packed for chunk in chunks]),
+            vocab_size=chunks[0].vocab_size,
+            rows_per_request=chunks[0].rows_per_request,
+        )
+
     def to_dense(self) -> Tensor:
         """bool [rows, vocab_size], True where a token was kept."""
-        shifts = torch.arange(8, dtype=torch.int32, device=self.packed.device)
-        bits = self.packed.int()[:, :, None] >> shifts & 1
-        return bits.flatten(1)[:, : self.vocab_size] != 0
+        return unpack_masks(self.packed, self.vocab_size)
+
+
+def unpack_masks(packed: Tensor, vocab_size: int) -> Tensor:
+    shifts = torch.arange(8, dtype=torch.int32, device=packed.device)
+    bits = packed.int()[:, :, None] & 1 << shifts
+    return bits.flatten(1)[:, :vocab_size] != 0
 
 
 def write_masks(kept: Tensor, counts: Tensor, token_ids: Tensor, packed: Tensor) -> None:

@@ -1,0 +1,1 @@
+"""Finds the mark that a `Watermark` leaves in sampled tokens."""
