@@ -43,7 +43,8 @@ def naive(folder, prompt, stop=(0,), **settings):
     ids = [LETTERS.index(letter) for letter in prompt]
     for _ in range(12):
         logits = model(torch.tensor([ids])).logits[:, -1, : len(LETTERS)]
-        result = tokendraw.sample(logits, step=len(ids), backend="reference", **settings)
+        history = {"prompt_ids": ids[: len(prompt)], "output_ids": ids[len(prompt) :]}
+        result = tokendraw.sample(logits, backend="reference", **history, **settings)
         if (token := int(result.tokens)) in stop:
             break
         ids.append(token)
@@ -75,6 +76,48 @@ def test_rows_stop_on_their_own_at_the_end_token_or_a_stop_id(cli, command, tiny
     assert out.split("\n")[1::3] == texts
     assert err.startswith(f"[{sum(map(len, texts))} tokens in ")
     assert err.endswith("backend portable on cpu]\n")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {
+            "repetition_penalty": 3,
+            "frequency_penalty": 1,
+            "presence_penalty": 1,
+            "penalty_window": 3,
+        },
+        {"no_repeat_ngram_size": 2, "dry_multiplier": 2},
+        {"top_n_sigma": 2, "typical_p": 0.9, "xtc_probability": 0.5, "xtc_threshold": 0.2},
+        {"order": "llama.cpp", "temperature": 9, "top_p": 0.6},
+    ],
+)
+def test_the_optional_settings_reach_the_sampler(cli, command, tiny, settings):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    out = cli(*command, "a", "--raw", "--seed=1", "--backend=reference", *flags)[1]
+    assert out[:-1] == naive(tiny, "a", seed=1, **settings) != naive(tiny, "a", seed=1)
+
+
+def test_min_tokens_holds_back_every_stop_id(cli, command):
+    stops = [f"--stop-id={token}" for token in range(1, 8)]
+    options = ["a", "--raw", "--seed=1", "--backend=reference", *stops]
+    assert cli(*command, *options, "--min-tokens=7")[1].startswith(":" * 7)
+
+
+def test_a_watermarked_text_is_found_by_detect(cli, command, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENDRAW_WATERMARK_KEY", "7")
+    options = ["--backend=reference", "--seed=1", "--temperature=9", "--min-tokens=40"]
+    for flags, verdict in ([], "no watermark found"), (["--watermark"], "watermarked"):
+        text = cli(*command, "a", "--raw", "--max-tokens=40", *options, *flags)[1]
+        (tmp_path / "text").write_text(text, encoding="utf-16", newline="\r\n")
+        assert cli("detect", tmp_path / "text", "--model", tiny)[1].startswith(verdict)
+
+
+def test_a_watermark_needs_a_key_and_a_temperature(refusal, command, monkeypatch):
+    monkeypatch.delenv("TOKENDRAW_WATERMARK_KEY", raising=False)
+    assert "no watermark key" in refusal(*command, "a", "--alpha=0.1")
+    monkeypatch.setenv("TOKENDRAW_WATERMARK_KEY", "7")
+    assert "greedy" in refusal(*command, "a", "--watermark", "--temperature=0")
 
 
 def test_the_chat_template_wraps_the_prompt(cli, command, tiny):

@@ -10,6 +10,8 @@ from torch import Tensor
 from .. import Batch, SamplerConfig, SampleResult, Status, VerifyResult
 from ..backends.reference.pipeline import Pipeline
 from ..backends.reference.sampler import ReferenceSampler
+from ..interface.options import RowOptions
+from ..interface.rows import RowSettings
 from ..interface.state import Real
 from .agreement import NEAR_TIE
 from .engine import TOLERANCE
@@ -93,8 +95,8 @@ class Judge:
             chunk,
             rows=slice(row, row + 1),
             raw=chunk.raw[own],
-            settings=chunk.settings._make(column[own] for column in chunk.settings),
-            options=chunk.options._make(None if c is None else c[own] for c in chunk.options),
+            settings=RowSettings._make(column[own] for column in chunk.settings),
+            options=RowOptions._make(None if c is None else c[own] for c in chunk.options),
         )
 
 
