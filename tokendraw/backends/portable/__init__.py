@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...interface.backend import ANY_DEVICE, Backend
+from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
 
 if TYPE_CHECKING:
@@ -43,6 +44,11 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
 def tokendraw_backends() -> list[Backend]:
     return [
         Backend(
-            name="portable", device_types=(ANY_DEVICE,), priority=10, probe=_probe, create=_create
+            name="portable",
+            device_types=(ANY_DEVICE,),
+            priority=10,
+            probe=_probe,
+            create=_create,
+            features=[name for name in FEATURES if name not in LIBRARY_FEATURES],
         )
     ]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 _FRACTIONS = 2.0**10
 _ROW_TOTAL = 2.0**30
+LEAST_WEIGHT = 1 / _FRACTIONS
 
 
 def fixed_masses(levels: Tensor) -> Tensor:

@@ -1,0 +1,124 @@
+"""One chunk from logits to its outcome. The Gaudi backend runs this too, with other kernels."""
+
+import torch
+from torch import Tensor
+
+from ...interface.config import SamplerConfig
+from ...interface.noise import Purpose
+from ...interface.rows import RowSettings
+from . import constraints, penalties
+from .chunk import Chunk
+from .history import latest_first, repeat_lengths
+from .kernels import Kernels
+from .logprobs import report_logprobs
+from .marking import Marks, find_marks, race_in_float64
+from .rejection import Proposals, judge
+from .results import Outcome, report_masks
+from .scores import race, screen
+from .support import keep_support
+
+
+class Pipeline:
+    def __init__(self, kernels: Kernels, config: SamplerConfig, chunk: Chunk) -> None:
+        self._kernels, self._config, self._chunk = kernels, config, chunk
+        self._made: dict[str, Tensor] = {}
+
+    def draw(self, raw: Tensor, proposals: Proposals | None) -> Outcome:
+        """`raw` is float32 [rows, vocab_size], and is left unchanged."""
+        kernels, config, chunk = self._kernels, self._config, self._chunk
+        run, settings = kernels.run, chunk.settings
+        edited, status = run(screen, self._edit(raw), settings)
+        kept = keep_support(kernels, config, edited, chunk)
+        scores = self._scores(kept, proposals) if "noise" in chunk.needs.steps else kept
+        tokens, logprobs, masks = kernels.pick(scores, chunk), None, None
+        if "logprobs" in chunk.needs.steps:
+            mode = config.logprobs_mode
+            logits = {"raw": raw, "temperature": edited, "processed": kept}[mode]
+            form = mode == "raw", config.max_logprobs, "entropy" in config.features
+            logprobs = run(report_logprobs, logits, tokens, status, settings, chunk.options, *form)
+        if "masks" in config.features:
+            masks = run(report_masks, kept, status, settings, config.mask_width)
+        return Outcome(tokens, status, logprobs, masks)
+
+    def _edit(self, logits: Tensor) -> Tensor:
+        run, chunk = self._kernels.run, self._chunk
+        state, settings, options = chunk.state, chunk.settings, chunk.options
+        steps = chunk.needs.steps
+        if "bias" in steps:
+            logits = run(penalties.add_bias, logits, state, options)
+        if "penalties" in steps:
+            history = None if options.drafts is None else self._history()
+            logits = run(penalties.penalise, logits, state, settings, options, history)
+        if "dry" in steps:
+            history, repeats = self._history(), self._repeats()
+            logits = run(penalties.subtract_dry, logits, state, options, history, repeats)
+        if "bans" in steps:
+            logits = run(constraints.ban_ids, logits, state, settings, options)
+        if most := chunk.needs.sequences:
+            logits = run(constraints.ban_sequences, logits, state, options, self._history(), most)
+        if "ngrams" in steps:
+            logits = run(constraints.ban_ngrams, logits, options, self._history(), self._repeats())
+        if chunk.grammar_mask is not None:
+            logits = run(constraints.apply_grammar, logits, chunk.grammar_mask)
+        if "thinking" in steps:
+            closing = run(constraints.forced_by_budget, state, options, self._history())
+            logits = run(constraints.force, logits, closing)
+        if options.forced is not None:
+            logits = run(constraints.force, logits, options.forced)
+        return logits
+
+    def _scores(self, kept: Tensor, proposals: Proposals | None) -> Tensor:
+        kernels, chunk, watermark = self._kernels, self._chunk, self._config.watermark
+        run, settings = kernels.run, chunk.settings
+        noise = kernels.noise(chunk, Purpose.DRAW)
+        if watermark is not None and "watermark" in chunk.needs.steps:
+            marked, keys, contexts = self._marks()
+            uniforms = kernels.uniforms(watermark, keys, contexts)
+            if watermark.float64:
+                wide = race_in_float64(kept, uniforms, settings)
+                return torch.where(marked, wide, race(kept, noise, settings))
+            return run(_marked_race, kept, noise, marked, kernels.exponentials(uniforms), settings)
+        scores = run(race, kept, noise, settings)
+        if proposals is None:
+            return scores
+        toss = kernels.coin(chunk, Purpose.ACCEPT_DRAFT)
+        fresh = kernels.noise(chunk, Purpose.DRAW_AFTER_REJECTION)
+        return run(judge, scores, kept, settings, proposals, toss, fresh)
+
+    def _marks(self) -> Marks:
+        kernels, chunk, watermark = self._kernels, self._chunk, self._config.watermark
+        assert watermark is not None
+        scope = watermark.deduplicate_contexts
+        return kernels.run(
+            find_marks,
+            chunk.settings,
+            chunk.options,
+            self._history(),
+            None if scope == "none" else self._repeats(),
+            chunk.watermark_skip,
+            None if watermark.alpha is None else kernels.coin(chunk, Purpose.WATERMARK_KEY),
+            watermark.context_width,
+            scope,
+        )
+
+    def _history(self) -> Tensor:
+        if "history" not in self._made:
+            chunk = self._chunk
+            assert chunk.state is not None
+            stored, width = chunk.state.history, chunk.needs.history
+            self._made["history"] = self._kernels.run(
+                latest_first, stored, chunk.settings, chunk.options, width
+            )
+        return self._made["history"]
+
+    def _repeats(self) -> Tensor:
+        if "repeats" not in self._made:
+            most = self._chunk.needs.repeat
+            self._made["repeats"] = self._kernels.run(repeat_lengths, self._history(), most)
+        return self._made["repeats"]
+
+
+def _marked_race(
+    logits: Tensor, noise: Tensor, marked: Tensor, marks: Tensor, settings: RowSettings
+) -> Tensor:
+    return race(logits, torch.where(marked, marks, noise), settings)
