@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
+from ...interface.features import FEATURES
 from ...interface.hooks import hookimpl
 
 if TYPE_CHECKING:
     import torch
 
+    from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
+    from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
 
 _OLDEST_TRITON = (3, 6)
@@ -56,27 +63,41 @@ def _probe_interpreter(device: torch.device) -> str | None:
 
 
 def _create(device: torch.device, config: SamplerConfig) -> Sampler:
+    if config.watermark is not None and config.watermark.prf is not None:
+        from ..portable import PortableSampler  # a user's function runs through torch
+
+        return PortableSampler(device, config)
     from .sampler import CudaSampler
 
     return CudaSampler(device, config)
 
 
+def _commit(commit: Commit) -> None:
+    _operations().commit(commit)
+
+
+def _find_masks(logits: torch.Tensor, rows: torch.Tensor, out: SamplingMasks) -> None:
+    _operations().find_masks(logits, rows, out)
+
+
+@cache
+def _operations() -> ModuleType:
+    return import_module(".operations", __name__)
+
+
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    interpreted = Backend(
-        name="cuda-emulated",
-        device_types=("cpu",),
-        priority=0,
-        probe=_probe_interpreter,
+    cuda = Backend(
+        name="cuda",
+        device_types=("cuda",),
+        priority=50,
+        probe=_probe,
         create=_create,
+        features=FEATURES,
+        commit=_commit,
+        find_masks=_find_masks,
     )
-    return [
-        Backend(
-            name="cuda",
-            device_types=("cuda",),
-            priority=50,
-            probe=_probe,
-            create=_create,
-            emulation=interpreted,
-        )
-    ]
+    interpreted = replace(
+        cuda, name="cuda-emulated", device_types=("cpu",), probe=_probe_interpreter
+    )
+    return [replace(cuda, emulation=interpreted)]

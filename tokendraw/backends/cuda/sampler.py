@@ -1,9 +1,9 @@
-"""The Triton kernel behind the `Sampler` protocol."""
+"""The Triton kernels behind the `Sampler` and `Verifier` protocols."""
 
 import time
+from functools import lru_cache
 
 import torch
-import triton
 from torch import Tensor
 
 from ...interface.batch import Batch
@@ -12,33 +12,46 @@ from ...interface.config import SamplerConfig
 from ...interface.limits import GROUP
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
-from .launch import Launch, launcher
-from .variants import variants
+from ...interface.verification import VerifyResult, check_verify
+from . import packing
+from .kernels.drafts import REQUESTS_AT_A_TIME
+from .launch import Launch, address, launcher, load
+from .spec import Spec
+from .variants import Key, variants
+from .workspace import Workspace
 
 _PROGRAMS_PER_UNIT = 2  # as many as fit on a multiprocessor at once
+_NO_FEATURES = (None,) * 6
+
+
+@lru_cache
+def _resident_programs(device: torch.device) -> int:
+    units = (
+        torch.cuda.get_device_properties(device).multi_processor_count
+        if device.type == "cuda"
+        else 8
+    )
+    return units * _PROGRAMS_PER_UNIT
 
 
 class CudaSampler:
     def __init__(self, device: torch.device, config: SamplerConfig) -> None:
         self.device, self.config = device, config
-        self._variants = {(v.dtype, v.aligned): v for v in variants(config)}
-        self._launchers: dict[tuple[torch.dtype, bool], Launch] = {}
-        self._groups = triton.cdiv(config.vocab_size, GROUP)
-        self._vector_columns = triton.cdiv(config.vocab_size, 8) * 8
-        on_gpu = device.type == "cuda"
-        units = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 1
-        self._programs = units * _PROGRAMS_PER_UNIT
-
-        counters = config.max_rows
-        size = counters + config.max_rows * 2 * self._groups
-        workspace = torch.empty(size, dtype=torch.int32, device=device)
-        self._arrivals = workspace[:counters].zero_()  # each call leaves them at zero again
-        self._summaries = workspace[counters:].view(torch.float32)
+        self._spec = Spec.of(config)
+        self._featured = self._spec.featured
+        self._variants = variants(config)
+        self._launchers: dict[tuple, Launch] = {}
+        self._workspace = Workspace(config, self._spec, device)
+        self._tiles = -(-config.vocab_size // (GROUP * self._spec.tile))
+        self._programs = _resident_programs(device)
+        self._contexts = (0, 0, 0)
+        if watermark := config.watermark:
+            scope = watermark.deduplicate_contexts
+            self._contexts = (watermark.context_width, int(scope != "none"), int(scope == "all"))
 
     def warmup(self) -> WarmupReport:
         start = time.perf_counter()
-        for key in self._variants:
-            self._load(key)
+        load(self._variants.values(), self.device)
         names = tuple(map(str, self._variants.values()))
         return WarmupReport(variants=names, seconds=time.perf_counter() - start)
 
@@ -46,36 +59,77 @@ class CudaSampler:
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
         out = check_call(self, logits, batch, out)
-        rows, columns = logits.shape
-        if rows == 0:
-            return out
-        row_stride, column_stride = logits.stride()
-        aligned = (
-            column_stride == 1
-            and columns >= self._vector_columns
-            and logits.data_ptr() % 16 == 0
-            and (row_stride % 8 == 0 or rows == 1)
-        )
-        key = logits.dtype, aligned
-        launch = self._launchers.get(key) or self._load(key)
-
-        tiles = -(-self._groups // self._variants[key].tile)
-        tiles_per_part = min(tiles, -(-rows * tiles // self._programs))
-        parts = -(-tiles // tiles_per_part)
-        given, settings = 0, []
-        optional = batch.temperature, batch.top_k, batch.top_p, batch.min_p, batch.sample_index
-        for bit, setting in enumerate(optional):
-            given |= (setting is not None) << bit
-            settings.append(batch.seed if setting is None else setting)  # unread, but a pointer
-        launch(
-            rows * parts,
-            logits, row_stride, column_stride, self.config.vocab_size,
-            batch.slots, batch.steps, batch.seed, *settings, given, batch.seed.shape[0],
-            out.tokens, out.status,
-            self._arrivals, self._summaries, parts, tiles_per_part,
-        )  # fmt: skip
+        self._draw(logits, batch, out, None)
         return out
 
-    def _load(self, key: tuple[torch.dtype, bool]) -> Launch:
-        launch = self._launchers[key] = launcher(self._variants[key], self.device)
+    def verify(
+        self,
+        logits: Tensor,
+        batch: Batch,
+        *,
+        draft_logits: Tensor | None = None,
+        out: VerifyResult | None = None,
+    ) -> VerifyResult:
+        out = check_verify(self, logits, batch, draft_logits, out)
+        self._draw(logits, batch, out.rows, draft_logits)
+        assert batch.drafts is not None and batch.drafts.first_rows is not None
+        tensors = batch.slots, batch.drafts.first_rows, out.tokens, out.counts, out.status
+        self._launcher("accept")(
+            -(-out.tokens.shape[0] // REQUESTS_AT_A_TIME.value),
+            packing.extras(batch),
+            (address(out.rows.tokens), address(out.rows.status)),
+            (*map(address, tensors), logits.shape[0]),
+        )
+        return out
+
+    def _draw(self, logits: Tensor, batch: Batch, out: SampleResult, drafts: Tensor | None) -> None:
+        count, vocab_size, scratch = (
+            logits.shape[0],
+            self.config.vocab_size,
+            self._workspace.scratch,
+        )
+        if count == 0:
+            return
+        # Few rows are each spread over many programs. The summaries do not depend on how.
+        tiles_per_part = min(self._tiles, -(-count * self._tiles // self._programs))
+        parts = -(-self._tiles // tiles_per_part)
+        rows = packing.rows(batch, vocab_size, parts, tiles_per_part)
+        features: tuple = _NO_FEATURES
+        if self._featured:
+            state, extras, more = (
+                packing.state(batch.state),
+                packing.extras(batch),
+                self._workspace.more,
+            )
+            proposals = packing.draft_logits(
+                drafts, drafts is not None and drafts.dtype != logits.dtype
+            )
+            features = (
+                state,
+                extras,
+                more,
+                packing.reports(out.logprobs),
+                packing.masks(out.masks),
+                proposals,
+            )
+            if self._spec.prepared:
+                self._launcher("prepare")(count, rows, state, extras, more, self._contexts)
+            if drafts is not None:
+                weigh = self._launcher(
+                    "weigh_drafts", drafts.dtype, packing.is_aligned(drafts, vocab_size)
+                )
+                weigh(count * parts, proposals, rows, scratch, extras, more)
+        self._launcher("draw", logits.dtype, packing.is_aligned(logits, vocab_size))(
+            count * parts,
+            (address(logits), *logits.stride()),
+            rows,
+            scratch,
+            (address(out.tokens), address(out.status)),
+            *features,
+        )
+
+    def _launcher(self, *key: object) -> Launch:
+        if (launch := self._launchers.get(key)) is None:
+            variant = self._variants[Key(*key)]  # type: ignore[arg-type]
+            launch = self._launchers[key] = launcher(variant, self.device)
         return launch

@@ -1,7 +1,12 @@
 """The list of kernels that a config can launch. Warm-up and dispatch both go by it."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, get_type_hints
 
 import torch
 import triton
@@ -9,63 +14,123 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from ...interface.config import SamplerConfig, dtype_name
-from ...interface.limits import GROUP
+from .kernels.arguments import LOGITS, VECTORS
+from .kernels.columns import FINGERPRINT
+from .kernels.commit import commit_kernel
+from .kernels.drafts import accept_kernel, weigh_drafts_kernel
 from .kernels.draw import draw_kernel
+from .kernels.masks import list_ids_kernel, pack_finite_kernel
+from .kernels.prepare import prepare_kernel
+from .spec import THREADS, Spec
 
-_CAPACITY_STEP = 256  # groups; vocabularies within one step share their kernels
-_POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
-_ARGUMENT_TYPES = {
-    **dict.fromkeys(("row_stride", "column_stride"), "i64"),
-    **dict.fromkeys(("vocab", "given", "slot_count", "parts", "tiles_per_part"), "i32"),
-    **dict.fromkeys(("slots", "steps", "tokens"), "*i64"),
-    **dict.fromkeys(("seed", "top_k", "sample_index", "statuses", "arrivals"), "*i32"),
-    **dict.fromkeys(("temperature", "top_p", "min_p", "summaries"), "*fp32"),
+KERNELS = {
+    "draw": draw_kernel,
+    "prepare": prepare_kernel,
+    "weigh_drafts": weigh_drafts_kernel,
+    "accept": accept_kernel,
+    "commit": commit_kernel,
+    "pack_finite": pack_finite_kernel,
+    "list_ids": list_ids_kernel,
 }
+POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
+_REGISTERS = 128  # lets two programs share a multiprocessor
+
+
+class _Source(ASTSource):
+    def hash(self) -> str:
+        """Triton keys its cache on the kernels' text, and misses the classes that they use."""
+        return f"{super().hash()}-{_classes_fingerprint()}"
+
+
+@cache
+def _classes_fingerprint() -> str:
+    folder = Path(__file__).parent
+    texts = [
+        path.read_bytes() for path in (folder / "spec.py", *sorted(folder.glob("kernels/*.py")))
+    ]
+    return hashlib.sha256(b"".join([FINGERPRINT.encode(), *texts])).hexdigest()
+
+
+@cache
+def field_types(record: Any) -> list[tuple[str, ...]]:
+    """For each field of an argument tuple: its Triton type, and then any promise about it."""
+    return [hint.__metadata__ for hint in get_type_hints(record, include_extras=True).values()]
 
 
 @dataclass(frozen=True)
 class Variant:
-    """All that a kernel is specialised on. Sizes, strides and settings are run-time values."""
-
-    dtype: torch.dtype
-    aligned: bool  # rows are contiguous and can be read 16 bytes at a time
-    capacity: int  # in groups
-    tile: int = 128
-    warps: int = 8
-    registers: int = 128
-    lanes: int = 32
+    kernel: str
+    spec: Spec = Spec()  # noqa: RUF009  (it is frozen)
+    dtype: torch.dtype | None = None
 
     def __str__(self) -> str:
-        layout = "aligned" if self.aligned else "strided"
-        return f"draw[{dtype_name(self.dtype)}, {layout}, vocabulary <= {self.capacity * GROUP}]"
+        if self.dtype is None:
+            return self.kernel
+        return f"{self.kernel}[{dtype_name(self.dtype)}, {'aligned' if self.spec.aligned else 'strided'}]"
 
     @property
-    def constants(self) -> dict[str, Any]:
-        return {
-            "ALIGNED": self.aligned,
-            "TILE": self.tile,
-            "CAPACITY": self.capacity,
-            "LANES": self.lanes,
+    def records(self) -> dict[str, Any]:
+        """The class of each run-time argument that this variant takes; None for one it does not."""
+        annotations = KERNELS[self.kernel].fn.__annotations__
+        records = {
+            name: kind for name, kind in annotations.items() if name not in ("SPEC", "return")
         }
+        if self.kernel == "draw" and not self.spec.featured:
+            return {
+                name: records[name] if place < 4 else None for place, name in enumerate(records)
+            }
+        return records
 
     def compile(self, target: GPUTarget) -> CompiledKernel:
         """Compile, or load from Triton's cache. This needs no GPU."""
-        types = {"logits": _POINTERS[self.dtype], **_ARGUMENT_TYPES}
-        names = draw_kernel.arg_names
-        whole_vectors = ("logits",) if self.aligned else ()
-        source = ASTSource(
-            draw_kernel,
-            {name: types.get(name, "constexpr") for name in names},
-            self.constants,
-            {(names.index(name),): [["tt.divisibility", 16]] for name in whole_vectors},
+        signature: dict[str, Any] = {}
+        constants: dict[str, Any] = {"SPEC": self.spec}
+        promises = {}
+        for place, (name, record) in enumerate(self.records.items()):
+            if record is None:
+                signature[name], constants[name] = "constexpr", None
+                continue
+            types = field_types(record)
+            logits = POINTERS.get(self.dtype or torch.float32)
+            signature[name] = record._make(logits if kind == LOGITS else kind for kind, *_ in types)
+            for field, marks in enumerate(types):
+                if VECTORS in marks or (LOGITS in marks and self.spec.aligned and place == 0):
+                    promises[place, field] = [["tt.divisibility", 16]]
+        source = _Source(
+            KERNELS[self.kernel], signature | {"SPEC": "constexpr"}, constants, promises
         )
-        # Left to itself, the compiler could fuse a multiply and an add in one variant only.
-        options = {"num_warps": self.warps, "maxnreg": self.registers, "enable_fp_fusion": False}
+        # A fused multiply and add would round otherwise than the reference, and not in all variants.
+        options = {"num_warps": THREADS // 32, "maxnreg": _REGISTERS, "enable_fp_fusion": False}
         return triton.compile(source, target, options)
 
 
-def variants(config: SamplerConfig) -> list[Variant]:
-    capacity = triton.cdiv(config.vocab_size, _CAPACITY_STEP * GROUP) * _CAPACITY_STEP
-    return [
-        Variant(dtype, aligned, capacity) for dtype in config.dtypes for aligned in (True, False)
-    ]
+class Key(NamedTuple):
+    """How dispatch asks for a variant."""
+
+    kernel: str
+    dtype: torch.dtype | None = None
+    aligned: bool = False
+
+
+def commit_variant(history: bool, penalties: bool) -> Variant:
+    return Variant("commit", Spec(history=history, penalties=penalties))
+
+
+def variants(config: SamplerConfig) -> dict[Key, Variant]:
+    spec = Spec.of(config)
+    layouts = [(dtype, aligned) for dtype in config.dtypes for aligned in (True, False)]
+    found = [Variant("draw", replace(spec, aligned=aligned), dtype) for dtype, aligned in layouts]
+    found.append(commit_variant(spec.history, spec.penalties))
+    if spec.prepared:
+        found.append(
+            Variant("prepare", replace(spec, capacity=0, mode="", entropy=False, masks=False))
+        )
+    if spec.speculation:
+        found.append(Variant("accept"))
+    if spec.rejection:
+        found += [
+            Variant("weigh_drafts", Spec(aligned=aligned), dtype) for dtype, aligned in layouts
+        ]
+    if spec.masks:
+        found += [Variant("list_ids"), *(Variant("pack_finite", dtype=d) for d in config.dtypes)]
+    return {Key(variant.kernel, variant.dtype, variant.spec.aligned): variant for variant in found}

@@ -1,1 +1,1 @@
-"""The Triton code: `draw` is the kernel, and the other modules are its stages."""
+"""The Triton code. `draw`, `prepare`, `drafts`, `commit` and `masks` hold the kernels."""

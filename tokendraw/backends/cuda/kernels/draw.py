@@ -1,4 +1,4 @@
-"""The kernel. Several programs scan a row, and whichever finishes last resolves it.
+"""The main kernel. Several programs scan a row, and whichever finishes last resolves it.
 
 No program waits for another, and one row's resolve overlaps the next rows' scans.
 """
@@ -6,70 +6,124 @@ No program waits for another, and one row's resolve overlaps the next rows' scan
 import triton
 import triton.language as tl
 
-from .primitives import GROUP
+from .arguments import (
+    DraftLogits,
+    Extras,
+    FeatureScratch,
+    Logits,
+    Masks,
+    Reports,
+    Results,
+    Rows,
+    Scratch,
+    State,
+)
+from .edits import load_edits
+from .primitives import GROUP, whole
+from .rejection import locate_draft
 from .resolve import resolve
-from .row import Row, fetch, load_settings
-from .scan import scan
+from .row import Row, fetch_logits
+from .scan import Job, scan
+from .settings import load_filters, load_settings, make_plan
+from .survey import CANDIDATES
+from .watermark import load_mark
+
+
+@triton.jit
+def open_row(
+    start: tl.tensor,
+    offset: tl.tensor,
+    column_stride: tl.tensor,
+    index: tl.tensor,
+    vocab: tl.tensor,
+    scratch: Scratch,
+    SPEC: tl.constexpr,
+) -> Row:
+    """A row without its edits."""
+    if SPEC.aligned:
+        # The rounding tells the compiler what the host has checked.
+        logits, stride, readable = start + (offset >> 3) * 8, whole(1), tl.cdiv(vocab, 8) * 8
+    else:
+        logits, stride, readable = start + offset, column_stride.to(tl.int64), vocab
+    groups = tl.cdiv(vocab, GROUP)
+    summaries, candidates = index * groups, scratch.candidates + index * CANDIDATES
+    return Row(
+        logits,
+        stride,
+        vocab,
+        readable,
+        groups,
+        summaries,
+        scratch.listed + summaries,
+        candidates,
+        whole(0),
+    )
+
+
+@triton.jit
+def own_share(rows: Rows, SPEC: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """This program's row, in 64 bits as a batch can pass 2^31 logits, and its run of groups."""
+    index, part = (tl.program_id(0) // rows.parts).to(tl.int64), tl.program_id(0) % rows.parts
+    first = part * rows.tiles_per_part * SPEC.tile
+    return (
+        index,
+        first,
+        tl.minimum(first + rows.tiles_per_part * SPEC.tile, tl.cdiv(rows.vocab, GROUP)),
+    )
 
 
 @triton.jit
 def draw_kernel(
-    logits: tl.tensor,
-    row_stride: tl.tensor,
-    column_stride: tl.tensor,
-    vocab: tl.tensor,
-    slots: tl.tensor,
-    steps: tl.tensor,
-    seed: tl.tensor,
-    temperature: tl.tensor,
-    top_k: tl.tensor,
-    top_p: tl.tensor,
-    min_p: tl.tensor,
-    sample_index: tl.tensor,
-    given: tl.tensor,
-    slot_count: tl.tensor,
-    tokens: tl.tensor,
-    statuses: tl.tensor,
-    arrivals: tl.tensor,
-    summaries: tl.tensor,
-    parts: tl.tensor,
-    tiles_per_part: tl.tensor,
-    ALIGNED: tl.constexpr,
-    TILE: tl.constexpr,
-    CAPACITY: tl.constexpr,
-    LANES: tl.constexpr,
+    logits: Logits,
+    rows: Rows,
+    scratch: Scratch,
+    results: Results,
+    state: State,
+    extras: Extras,
+    more: FeatureScratch,
+    reports: Reports,
+    masks: Masks,
+    draft_logits: DraftLogits,
+    SPEC: tl.constexpr,
 ) -> None:
-    index = (tl.program_id(0) // parts).to(tl.int64)  # a batch can pass 2^31 logits
-    part = tl.program_id(0) % parts
-    groups = tl.cdiv(vocab, GROUP)
-    maxima = summaries + index * 2 * groups
-    if ALIGNED:
-        start = logits + index * (row_stride // 8) * 8  # tells the compiler what the host checked
-        row = Row(
-            start,
-            tl.full((), 1, tl.int32),
-            vocab,
-            tl.cdiv(vocab, 8) * 8,
-            maxima,
-            maxima + groups,
-            groups,
-        )
-    else:
-        start = logits + index * row_stride
-        row = Row(start, column_stride.to(tl.int64), vocab, vocab, maxima, maxima + groups, groups)
-
+    index, first, stop = own_share(rows, SPEC)
+    row = open_row(
+        logits.start,
+        index * logits.row_stride,
+        logits.column_stride,
+        index,
+        rows.vocab,
+        scratch,
+        SPEC,
+    )
     # The first logits are on their way before the settings, which take two loads in a row.
-    first = part * tiles_per_part * TILE
-    stop = tl.minimum(first + tiles_per_part * TILE, groups)
-    fetched = fetch(row, first + tl.arange(0, TILE))
-    by_slot = (seed, temperature, top_k, top_p, min_p, sample_index)
-    slot, step = tl.load(slots + index), tl.load(steps + index)
-    settings = load_settings(slot, step, by_slot, given, slot_count, vocab)
-    scan(row, settings, fetched, first, stop)
+    fetched = fetch_logits(row, first + tl.arange(0, SPEC.tile))
+    settings = load_settings(index, rows, state, SPEC)
+    filters = load_filters(settings, state, SPEC)
+    has_draft = whole(0) != 0
+    if SPEC.rejection:
+        has_draft = locate_draft(index, extras, draft_logits)[0]
+    plan = make_plan(index, settings, filters, has_draft, rows.vocab, extras, reports, SPEC)
+    job = Job(settings, filters, plan, load_mark(index, more, SPEC), scratch, more)
+    if SPEC.edited:
+        edits = load_edits(index, settings, rows.vocab, state, extras, more, SPEC)
+        row = Row(
+            row.logits,
+            row.stride,
+            row.vocab,
+            row.readable,
+            row.groups,
+            row.summaries,
+            row.listed,
+            row.candidates,
+            edits,
+        )
+    scan(row, job, fetched, first, stop, SPEC)
 
     tl.debug_barrier()  # all of this program's summaries are written before it reports
-    if tl.atomic_add(arrivals + index, 1, sem="acq_rel") == parts - 1:
-        token, status = resolve(row, settings, CAPACITY, LANES)
-        tl.store(tokens + index, token)
-        tl.store(statuses + index, status)
-        tl.store(arrivals + index, 0)
+    last = rows.parts == 1
+    if not last:
+        last = tl.atomic_add(scratch.arrivals + index, 1, sem="acq_rel") == rows.parts - 1
+    if last:
+        resolve(index, row, job, has_draft, extras, draft_logits, results, reports, masks, SPEC)
+        tl.store(scratch.arrivals + index, 0)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ....interface.noise import MIX_MULTIPLIERS, Purpose
+from ....interface.noise import MIX_MULTIPLIERS
 from .primitives import GROUP, LN2, log2, pinned
+from .settings import Settings
 
 _SPREAD = tl.constexpr(MIX_MULTIPLIERS[0])
 _FIRST = tl.constexpr(MIX_MULTIPLIERS[1])
 _SECOND = tl.constexpr(MIX_MULTIPLIERS[2])
-_DRAW = tl.constexpr(int(Purpose.DRAW))
 
 
 class Keys(NamedTuple):
@@ -22,10 +22,16 @@ class Keys(NamedTuple):
 
 
 @triton.jit
-def draw_keys(seed: tl.tensor, step: tl.tensor, sample_index: tl.tensor) -> Keys:
+def noise_keys(settings: Settings, purpose: tl.tensor) -> Keys:
+    step, sample_index = settings.step.to(tl.uint32), settings.sample_index.to(tl.uint32)
     zero = tl.zeros((), tl.uint32)
-    a, b, c, d = tl.philox(seed, step.to(tl.uint32), sample_index.to(tl.uint32), zero + _DRAW, zero)
+    a, b, c, d = tl.philox(settings.seed, step, sample_index, (zero + purpose).to(tl.uint32), zero)
     return Keys(a, b, c, d)
+
+
+@triton.jit
+def coin(settings: Settings, purpose: tl.constexpr) -> tl.tensor:
+    return (noise_keys(settings, purpose).token_a >> 8).to(tl.float32) * 2.0**-24
 
 
 @triton.jit
@@ -36,12 +42,17 @@ def _mix(index: tl.tensor, a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _exponential(word: tl.tensor) -> tl.tensor:
-    # Small values win, so they take a series; the rest take the logarithm of the complement.
-    small = word < 2**28
-    v = tl.fma(tl.where(small, word, word ^ 0xFFFFFFFF).to(tl.float32), 2.0**-32, 2.0**-33)
+def minus_log(v: tl.tensor, small: tl.tensor) -> tl.tensor:
+    """-log(1 - v) by a series where v is `small`, under 1/16, and elsewhere -log(v)."""
     series = tl.fma(v, tl.fma(v, tl.fma(v, tl.fma(v, 0.2, 0.25), 1 / 3), 0.5), 1.0)
     return tl.where(small, v * series, log2(v) * -LN2)
+
+
+@triton.jit
+def _exponential(word: tl.tensor) -> tl.tensor:
+    small = word < 2**28
+    nearer = tl.where(small, word, word ^ 0xFFFFFFFF)
+    return minus_log(tl.fma(nearer.to(tl.float32), 2.0**-32, 2.0**-33), small)
 
 
 @triton.jit
@@ -52,10 +63,9 @@ def least_noise(keys: Keys, group: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def token_noise(keys: Keys, group: tl.tensor) -> tl.tensor:
-    """E for each token of these groups, [groups, 64]."""
-    lane = tl.arange(0, GROUP)[None, :]
+def token_noise(keys: Keys, group: tl.tensor, lane: tl.tensor) -> tl.tensor:
+    """E for token `lane` of `group`. The two broadcast against each other."""
     floor = _exponential(_mix(2 * group, keys.group_a, keys.group_b)) * (1 / GROUP)
     leader = (_mix(2 * group + 1, keys.group_a, keys.group_b) >> 26).to(tl.int32)
-    excess = _exponential(_mix(group[:, None] * GROUP + lane, keys.token_a, keys.token_b))
-    return floor[:, None] + tl.where(lane == leader[:, None], 0.0, excess)
+    excess = _exponential(_mix(group * GROUP + lane, keys.token_a, keys.token_b))
+    return floor + tl.where(lane == leader, 0.0, excess)

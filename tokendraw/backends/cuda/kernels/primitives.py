@@ -102,3 +102,44 @@ def level_factors(temperature: tl.tensor, peak: tl.tensor) -> tuple[tl.tensor, t
     magnify = (temperature < SMALLEST_NORMAL) & (tl.abs(peak) < 2.0**64)
     unit = tl.where(temperature > 1.0, 0.5, tl.where(magnify, 2.0**32, 1.0))
     return unit, tl.minimum(LOG2E / (temperature * unit), LARGEST)
+
+
+@triton.jit
+def rounded_up(exact: tl.tensor) -> tl.tensor:
+    """The least float32 that is not under a float64, and never -inf."""
+    exact = tl.maximum(exact, -LARGEST)
+    nearest = exact.to(tl.float32)
+    bits = nearest.to(tl.int32, bitcast=True)
+    above = (bits + tl.where(bits < 0, -1, 1)).to(tl.float32, bitcast=True)
+    return tl.where(nearest.to(tl.float64) < exact, above, nearest)
+
+
+@triton.jit
+def pack(value: tl.tensor, token: tl.tensor) -> tl.tensor:
+    """A positive integer that is larger for a higher value, and then for a lower id."""
+    bits = (value + 0.0).to(tl.int32, bitcast=True)  # -0.0 + 0.0 is 0.0
+    rank = (bits ^ ((bits >> 31) | -(2**31))).to(tl.uint32, bitcast=True)
+    return (rank.to(tl.int64) << 31) | (token ^ NO_ID)
+
+
+@triton.jit
+def unpack(packed: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    rank = (packed >> 31).to(tl.int32)
+    value = (rank ^ ((~rank >> 31) | -(2**31))).to(tl.float32, bitcast=True)
+    return value, (packed & NO_ID).to(tl.int32) ^ NO_ID
+
+
+@triton.jit
+def tokens_of(group: tl.tensor) -> tl.tensor:
+    """The ids in these groups, [groups, 64]."""
+    return group[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+
+
+@triton.jit
+def real(value: tl.constexpr) -> tl.tensor:
+    return tl.full((), value, tl.float32)
+
+
+@triton.jit
+def whole(value: tl.constexpr) -> tl.tensor:
+    return tl.full((), value, tl.int32)

@@ -1,81 +1,83 @@
-"""From one row's group summaries to its token."""
+"""From one row's group summaries to its token, its status and its reports."""
 
 import triton
 import triton.language as tl
 
-from ....interface.result import Status
-from .filters import Bracket, first_bracket, judge, min_p_floor, top_k_floor
-from .noise import draw_keys
-from .primitives import INF, NO_ID, level_factors, max_or_nan, widen
-from .race import first_in_order, race
-from .row import Cut, Row, Scale, Settings, weight
-
-_OK = tl.constexpr(int(Status.OK))
-_NAN = tl.constexpr(int(Status.NAN))
-_EMPTY = tl.constexpr(int(Status.EMPTY))
-_INVALID = tl.constexpr(int(Status.INVALID))
+from .arguments import DraftLogits, Extras, Masks, Reports, Results
+from .choose import draw_token
+from .columns import STATUS
+from .floors import sigma_floor
+from .logprobs import blank_logprobs, report_logprobs
+from .masks import report_mask
+from .primitives import INF, max_or_nan, real, whole
+from .race import first_in_order
+from .row import Cut, Row, Window, from_top, is_ahead, load_summaries, logit_of
+from .scan import Job
+from .support import Support, find_support, only
 
 
 @triton.jit
 def resolve(
-    row: Row, settings: Settings, CAPACITY: tl.constexpr, LANES: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """The row's token and status."""
-    group = tl.arange(0, triton.next_power_of_2(CAPACITY))
-    # Other programs wrote the summaries, so the loads go past this multiprocessor's cache.
-    scanned = tl.where(settings.valid, row.groups, 0)
-    weighed = tl.where(settings.filtered, scanned, 0)
-    maxima = tl.load(row.maxima + group, group < scanned, -INF, cache_modifier=".cg")
-    masses = tl.load(row.masses + group, group < weighed, 0.0, cache_modifier=".cg")
-    # A bound known at compile time lets the compiler drop the work on most of the unused groups.
-    maxima = tl.where(group < CAPACITY, maxima, -INF)
-    masses = tl.where(group < CAPACITY, masses, 0.0)
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    has_draft: tl.tensor,
+    extras: Extras,
+    draft_logits: DraftLogits,
+    results: Results,
+    reports: Reports,
+    masks: Masks,
+    SPEC: tl.constexpr,
+) -> None:
+    plan = job.plan
+    maxima = load_summaries(job.scratch.maxima, row, plan.valid, -INF, SPEC)
+    masses = load_summaries(job.scratch.masses, row, plan.valid & plan.weighed, 0.0, SPEC)
     peak = max_or_nan(maxima, 0)
+    status = tl.where(peak != peak, STATUS.NAN, tl.where(peak == -INF, STATUS.EMPTY, STATUS.OK))
+    status = tl.where(plan.valid, status, tl.where(job.settings.padding, STATUS.OK, STATUS.INVALID))
+    if SPEC.logprobs:
+        blank_logprobs(index, reports, SPEC)
 
-    status = tl.where(peak != peak, _NAN, tl.where(peak == -INF, _EMPTY, _OK))
-    status = tl.where(settings.valid, status, tl.where(settings.padding, _OK, _INVALID))
-    token = tl.zeros((), tl.int32)
+    token, window = whole(0), from_top(Cut(real(INF), whole(0)))
     if peak > -INF:
-        if settings.greedy:
-            token = first_in_order(row, maxima, peak)
-        else:
-            token = _draw(row, settings, maxima, masses, peak, CAPACITY, LANES)
-    return token, status
+        if plan.greedy | plan.supported:
+            token = first_in_order(row, maxima, peak, SPEC)
+        support = only(Cut(peak, token))
+        if not plan.greedy:
+            floor = sigma_floor(row, job, maxima, peak, SPEC)
+            if SPEC.supported and plan.supported:
+                weigh = has_draft | ((plan.logprobs >= 0) & ~plan.reported)
+                support = find_support(row, job, maxima, masses, support.first, floor, weigh, SPEC)
+            token = draw_token(
+                index,
+                row,
+                job,
+                maxima,
+                masses,
+                peak,
+                floor,
+                support,
+                has_draft,
+                extras,
+                draft_logits,
+                SPEC,
+            )
+            if (SPEC.masks or SPEC.processed) and plan.supported & plan.judged:
+                support = _including(row, support, token, SPEC)
+        window = support.window
+        if SPEC.logprobs and plan.logprobs >= 0:
+            report_logprobs(index, row, job, maxima, peak, support, token, extras, reports, SPEC)
+    tl.store(results.tokens + index, token)
+    tl.store(results.statuses + index, status)
+    if SPEC.masks:
+        report_mask(index, row, maxima, window, masks, SPEC)
 
 
 @triton.jit
-def _draw(
-    row: Row,
-    settings: Settings,
-    maxima: tl.tensor,
-    masses: tl.tensor,
-    peak: tl.tensor,
-    CAPACITY: tl.constexpr,
-    LANES: tl.constexpr,
-) -> tl.tensor:
-    """Race without top-k and top-p. While they turn the winner down, race those ahead of it.
-
-    The noise stays the same, so the last winner is the support's own. The field shrinks each
-    time, by half its mass on average, and the first token is always kept.
-    """
-    keys = draw_keys(settings.seed, settings.step, settings.sample_index)
-    unit, factor = level_factors(settings.temperature, peak)
-    scale = Scale(peak, unit, factor)
-    floor = min_p_floor(settings, peak)
-    bracket = Bracket(tl.zeros((), tl.float32), tl.zeros((), tl.float32))
-    if settings.filtered:
-        if settings.top_k < row.vocab:
-            floor = top_k_floor(maxima, peak, settings.top_k, floor)
-        masses *= weight(maxima, scale)
-        bracket = first_bracket(settings, maxima, masses, scale, floor, row.vocab)
-
-    cut = Cut(floor, tl.full((), NO_ID, tl.int32))
-    kept = False
-    while not kept:
-        token = race(row, maxima, scale, keys, cut, CAPACITY, LANES)
-        kept = settings.filtered == 0
-        cut = Cut(cut.logit, token)
-        if settings.filtered:
-            cut = Cut(widen(tl.load(row.logits + token * row.stride)), token)
-            kept, bracket = judge(row, settings, maxima, masses, scale, floor, bracket, cut)
-    return cut.token
+def _including(row: Row, support: Support, token: tl.tensor, SPEC: tl.constexpr) -> Support:
+    """The draw and the search round differently, so at a near-tie the draw has the last word."""
+    stop, drawn = support.window.stop, Cut(logit_of(row, token, SPEC), token + 1)
+    mass = support.mass
+    if not is_ahead(drawn.logit, token, stop):
+        stop = drawn
+    return Support(Window(support.window.start, stop), support.first, mass, support.moment)

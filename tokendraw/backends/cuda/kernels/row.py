@@ -1,28 +1,24 @@
-"""One row as the stages see it: its settings, its logits and its group summaries."""
+"""One row's logits as the stages see them, and places in its order."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from ....interface import limits
-from .primitives import GROUP, INF, LARGEST, pinned, widen
-
-_MAX_COUNTER = tl.constexpr(limits.MAX_COUNTER)
-
-
-class Settings(NamedTuple):
-    temperature: tl.tensor
-    top_k: tl.tensor  # from 1 to the vocabulary size, which means off
-    top_p: tl.tensor
-    min_p: tl.tensor
-    seed: tl.tensor
-    sample_index: tl.tensor
-    step: tl.tensor
-    padding: tl.tensor
-    valid: tl.tensor  # false for padding too
-    greedy: tl.tensor
-    filtered: tl.tensor  # a winner may be turned down, by top-k or top-p
+from .edits import Edits, apply_bans, apply_sparse_edits, fetch_counts
+from .primitives import (
+    GROUP,
+    INF,
+    LARGEST,
+    LN2,
+    level_factors,
+    pinned,
+    real,
+    rounded_up,
+    tokens_of,
+    whole,
+    widen,
+)
 
 
 class Row(NamedTuple):
@@ -30,13 +26,21 @@ class Row(NamedTuple):
     stride: tl.tensor
     vocab: tl.tensor
     readable: tl.tensor  # the vocabulary, rounded up to whole vectors where those are loaded
-    maxima: tl.tensor
-    masses: tl.tensor  # each relative to its own group's maximum
     groups: tl.tensor
+    summaries: tl.tensor  # where its run starts in each part of the scratch that goes by group
+    listed: tl.tensor
+    candidates: tl.tensor
+    edits: Edits
+
+
+class Fetched(NamedTuple):
+    logits: tl.tensor
+    counts: tl.tensor
 
 
 class Scale(NamedTuple):
     peak: tl.tensor
+    temperature: tl.tensor
     unit: tl.tensor
     factor: tl.tensor
 
@@ -48,72 +52,115 @@ class Cut(NamedTuple):
     token: tl.tensor
 
 
-@triton.jit
-def load_settings(
-    slot: tl.tensor,
-    step: tl.tensor,
-    by_slot: tl.tuple,
-    given: tl.tensor,
-    slots: tl.tensor,
-    vocab: tl.tensor,
-) -> Settings:
-    """`by_slot` is the seeds and then the optional settings, each present if its bit is given."""
-    known = (slot >= 0) & (slot < slots)
-    low = tl.load(by_slot[0] + 2 * slot, known, 0).to(tl.uint32, bitcast=True)
-    high = tl.load(by_slot[0] + 2 * slot + 1, known, 0).to(tl.uint32, bitcast=True)
-    temperature = tl.load(by_slot[1] + slot, known & ((given & 1) != 0), 1.0)
-    top_k = tl.load(by_slot[2] + slot, known & ((given & 2) != 0), 0)
-    top_p = tl.load(by_slot[3] + slot, known & ((given & 4) != 0), 1.0)
-    min_p = tl.load(by_slot[4] + slot, known & ((given & 8) != 0), 0.0)
-    sample_index = tl.load(by_slot[5] + slot, known & ((given & 16) != 0), 0)
+class Window(NamedTuple):
+    """A run of the order: the tokens that are ahead of `stop` and not of `start`."""
 
-    valid = known & (step >= 0) & (step <= _MAX_COUNTER) & (sample_index >= 0) & (top_k >= -1)
-    valid &= (temperature >= 0) & (temperature <= LARGEST)
-    valid &= (top_p >= 0) & (top_p <= 1) & (min_p >= 0) & (min_p <= 1)
-    top_k = tl.where(top_k > 0, tl.minimum(top_k, vocab), vocab)
-    greedy = (temperature == 0) | (top_k == 1) | (top_p == 0)
-    filtered = ((top_k < vocab) | (top_p < 1)) & (greedy == 0)
-    seed = (high.to(tl.uint64) << 32) | low.to(tl.uint64)
-    return Settings(
-        temperature,
-        top_k,
-        top_p,
-        min_p,
-        seed,
-        sample_index,
-        step,
-        slot == -1,
-        valid,
-        greedy,
-        filtered,
-    )
+    start: Cut
+    stop: Cut
 
 
 @triton.jit
-def fetch(row: Row, group: tl.tensor) -> tl.tensor:
-    """Start loading these groups, [groups, 64], for `values`. NO_GROUP loads nothing."""
-    token = group[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+def fetch_logits(row: Row, group: tl.tensor) -> tl.tensor:
+    token = tokens_of(group)
     return tl.load(row.logits + token * row.stride, token < row.readable, -INF)
 
 
 @triton.jit
-def values(row: Row, group: tl.tensor, fetched: tl.tensor) -> tl.tensor:
-    """Fetched logits in float32, with -inf past the vocabulary."""
-    left = row.vocab - group * GROUP
-    return tl.where(tl.arange(0, GROUP)[None, :] < left[:, None], widen(fetched), -INF)
+def fetch(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> Fetched:
+    """Start loading these groups, [groups, 64], for `values`. NO_GROUP loads nothing."""
+    logits = fetch_logits(row, group)
+    return Fetched(logits, fetch_counts(row.edits, group) if SPEC.penalties else logits)
 
 
 @triton.jit
-def values_ahead(row: Row, group: tl.tensor, fetched: tl.tensor, cut: Cut) -> tl.tensor:
-    """As `values`, with -inf for the tokens that are not ahead of the cut."""
-    x = values(row, group, fetched)
-    earlier = tl.arange(0, GROUP)[None, :] < (cut.token - group * GROUP)[:, None]
-    return tl.where((x > cut.logit) | ((x == cut.logit) & earlier), x, -INF)
+def within_vocabulary(row: Row, group: tl.tensor, x: tl.tensor) -> tl.tensor:
+    left = row.vocab - group * GROUP
+    return tl.where(tl.arange(0, GROUP)[None, :] < left[:, None], x, -INF)
+
+
+@triton.jit
+def values(row: Row, group: tl.tensor, fetched: Fetched, SPEC: tl.constexpr) -> tl.tensor:
+    """Fetched logits in float32 and edited, with -inf past the vocabulary."""
+    x = within_vocabulary(row, group, widen(fetched.logits))
+    if SPEC.sparse_edits:
+        x = apply_sparse_edits(row.edits, group, x, fetched.counts, SPEC)
+    if SPEC.bans:
+        x = apply_bans(row.edits, group, x)
+    return x
+
+
+@triton.jit
+def logits_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    """The edited logits of a list of tokens. An id past the vocabulary gets -inf."""
+    if SPEC.edited:
+        x = values(row, token >> 6, fetch(row, token >> 6, SPEC), SPEC)
+        own = tl.arange(0, GROUP)[None, :] == (token & (GROUP - 1))[:, None]
+        logit = tl.max(tl.where(own, x, -INF), 1)
+    else:
+        logit = widen(tl.load(row.logits + token * row.stride, token < row.vocab, -INF))
+    return logit
+
+
+@triton.jit
+def logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    return tl.max(logits_of(row, token + tl.zeros((1,), tl.int32), SPEC), 0)
+
+
+@triton.jit
+def is_ahead(x: tl.tensor, token: tl.tensor, cut: Cut) -> tl.tensor:
+    return (x > cut.logit) | ((x == cut.logit) & (token < cut.token))
+
+
+@triton.jit
+def earlier(a: Cut, b: Cut) -> Cut:
+    """Whichever cut has fewer tokens ahead of it."""
+    first = is_ahead(a.logit, a.token, b)
+    return Cut(tl.where(first, a.logit, b.logit), tl.where(first, a.token, b.token))
+
+
+@triton.jit
+def from_top(stop: Cut) -> Window:
+    return Window(Cut(real(INF), whole(0)), stop)
+
+
+@triton.jit
+def in_window(x: tl.tensor, group: tl.tensor, window: Window, HAS_START: tl.constexpr) -> tl.tensor:
+    """For [groups, 64]. Without HAS_START, the window is known to begin at the top."""
+    lane, first = tl.arange(0, GROUP)[None, :], group[:, None] * GROUP
+    inside = is_ahead(x, lane, Cut(window.stop.logit, window.stop.token - first))
+    if HAS_START:
+        inside &= ~is_ahead(x, lane, Cut(window.start.logit, window.start.token - first))
+    return inside
+
+
+@triton.jit
+def reaches(maxima: tl.tensor, cut: Cut) -> tl.tensor:
+    """Which groups may hold a token ahead of the cut."""
+    return is_ahead(
+        maxima, tl.arange(0, maxima.shape[0]), Cut(cut.logit, ((cut.token - 1) >> 6) + 1)
+    )
+
+
+@triton.jit
+def load_summaries(
+    part: tl.tensor, row: Row, stored: tl.tensor, other: tl.constexpr, SPEC: tl.constexpr
+) -> tl.tensor:
+    """The row's run in a part of the scratch, or `other` throughout if it was not `stored`."""
+    group = tl.arange(0, SPEC.groups)
+    loaded = tl.load(part + row.summaries + group, group < tl.where(stored, row.groups, 0), other)
+    # A bound known at compile time lets the compiler drop the work on most of the unused groups.
+    return tl.where(group < SPEC.capacity, loaded, other)
+
+
+@triton.jit
+def make_scale(peak: tl.tensor, temperature: tl.tensor) -> Scale:
+    unit, factor = level_factors(temperature, peak)
+    return Scale(peak, temperature, unit, factor)
 
 
 @triton.jit
 def level(x: tl.tensor, scale: Scale) -> tl.tensor:
-    """(x - peak) / T in powers of two. The peak's own is 0, even when it is +inf."""
+    """(x - peak) / T in powers of two, and at most 0. So the peak's is 0 even when it is +inf."""
     offset = pinned(-tl.minimum(scale.peak, LARGEST) * scale.unit)
     return tl.minimum(tl.fma(x, scale.unit, offset) * scale.factor, 0.0)
 
@@ -125,16 +172,7 @@ def weight(x: tl.tensor, scale: Scale) -> tl.tensor:
 
 
 @triton.jit
-def reaches(maxima: tl.tensor, cut: Cut) -> tl.tensor:
-    """Which groups may hold a token ahead of the cut."""
-    earlier = tl.arange(0, maxima.shape[0]) <= (cut.token - 1) >> 6
-    return (maxima > cut.logit) | ((maxima == cut.logit) & earlier)
-
-
-@triton.jit
-def into_lanes(by_group: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """Deal the groups out in turn to lanes, [depth, LANES]. A lane opens one group at a time.
-
-    Likely tokens crowd the low ids, and this spreads them over the lanes.
-    """
-    return tl.reshape(by_group, (by_group.shape[0] // LANES, LANES))
+def least_logit(peak: tl.tensor, temperature: tl.tensor, least_level: tl.tensor) -> tl.tensor:
+    """The lowest float32 logit with at least this level."""
+    drop = temperature.to(tl.float64) * (least_level * LN2).to(tl.float64)
+    return rounded_up(peak.to(tl.float64) + drop)

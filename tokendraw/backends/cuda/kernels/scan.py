@@ -1,31 +1,145 @@
-"""The one pass over the logits: each group's maximum and, for filtered rows, its mass."""
+"""The one pass over the logits: each group's maximum, and whatever else the row's plan needs."""
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from .primitives import GROUP, INF, NO_GROUP, group_sums, level_factors, max_or_nan, widen
-from .row import Row, Settings, fetch, values
+from .arguments import FeatureScratch, Scratch
+from .columns import USES
+from .edits import apply_bans, touched_groups
+from .primitives import (
+    GROUP,
+    INF,
+    LARGEST,
+    NO_GROUP,
+    group_sums,
+    level_factors,
+    log2,
+    max_or_nan,
+    real,
+    widen,
+)
+from .row import Row, fetch, fetch_logits, values, within_vocabulary
+from .settings import Filters, Plan, Settings
+from .walk import list_groups, listed_groups
+from .watermark import LARGEST_BONUS, Mark, group_words, least_marked_noise
+
+_SPARSE = tl.constexpr(USES.PENALTIES | USES.BIAS | USES.DRY)
+
+
+class Job(NamedTuple):
+    """All that there is to know about a row before its logits are read."""
+
+    settings: Settings
+    filters: Filters
+    plan: Plan
+    mark: Mark
+    scratch: Scratch
+    more: FeatureScratch
 
 
 @triton.jit
 def scan(
-    row: Row, settings: Settings, fetched: tl.tensor, start: tl.tensor, stop: tl.tensor
+    row: Row, job: Job, fetched: tl.tensor, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr
 ) -> None:
     """Summarise groups `start` to `stop`, a tile at a time. The first tile comes `fetched`."""
-    TILE: tl.constexpr = fetched.shape[0]
-    unit, factor = level_factors(settings.temperature, tl.full((), INF, tl.float32))
-    for first in range(start, tl.where(settings.valid, stop, start), TILE):
-        group = first + tl.arange(0, TILE)
-        following = fetch(
-            row, tl.where(stop > first + TILE, first + TILE, NO_GROUP) + tl.arange(0, TILE)
-        )
-        x = widen(fetched)
-        if row.vocab < (first + TILE) * GROUP:
-            x = values(row, group, fetched)
+    for first in range(start, tl.where(job.plan.valid, stop, start), SPEC.tile):
+        group = first + tl.arange(0, SPEC.tile)
+        following = tl.where(stop > first + SPEC.tile, first + SPEC.tile, NO_GROUP)
+        x, fetched = widen(fetched), fetch_logits(row, following + tl.arange(0, SPEC.tile))
+        if row.vocab < (first + SPEC.tile) * GROUP:
+            x = within_vocabulary(row, group, x)
         maximum = max_or_nan(x, 1)
-        tl.store(row.maxima + group, maximum, group < row.groups)
-        if settings.filtered:
-            mass = group_sums(tl.exp2(tl.fma(x, unit, (-maximum * unit)[:, None]) * factor))
-            mass = tl.where(tl.abs(maximum) < INF, mass, GROUP)  # a bound will do for infinities
-            tl.store(row.masses + group, mass, group < row.groups)
-        fetched = following
+        if SPEC.raw and job.plan.reported:
+            if SPEC.edited:
+                _store(job.more.raw_maxima, row, group, maximum)
+            _report(row, job, group, x, maximum, real(1), SPEC)
+        if SPEC.bans and (row.edits.has_bans != 0) | (row.edits.forced >= 0):
+            x = apply_bans(row.edits, group, x)
+            maximum = max_or_nan(x, 1)
+        _summarise(row, job, group, x, maximum, SPEC)
+    if SPEC.sparse_edits and job.plan.valid & ((job.settings.uses & _SPARSE) != 0):
+        _amend(row, job, start, stop, SPEC)
+
+
+@triton.jit
+def _amend(row: Row, job: Job, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr) -> None:
+    """Summarise again, edited, the few groups that a bias or a penalty touches."""
+    every = tl.arange(0, SPEC.groups)
+    own = tl.where((every >= start) & (every < stop) & (every < SPEC.capacity), every, NO_GROUP)
+    listed = row.listed + start
+    count = list_groups(listed, touched_groups(row.edits, own, SPEC))
+    group = listed_groups(listed, 0, count, SPEC.span)
+    fetched = fetch(row, group, SPEC)
+    for done in range(0, count, SPEC.span):
+        next_group = listed_groups(listed, done + SPEC.span, count, SPEC.span)
+        following = fetch(row, next_group, SPEC)
+        x = values(row, group, fetched, SPEC)
+        _summarise(row, job, group, x, max_or_nan(x, 1), SPEC)
+        group, fetched = next_group, following
+
+
+@triton.jit
+def _summarise(
+    row: Row, job: Job, group: tl.tensor, x: tl.tensor, maximum: tl.tensor, SPEC: tl.constexpr
+) -> None:
+    plan, more = job.plan, job.more
+    _store(job.scratch.maxima, row, group, maximum)
+    if plan.weighed:
+        levels = _levels(x, maximum, job.filters.temperature)
+        weights = tl.exp2(levels)
+        _store(job.scratch.masses, row, group, _masses(weights, maximum))
+        if SPEC.filters and plan.moments:
+            _store(more.moments, row, group, _moments(weights, levels, maximum))
+    if SPEC.logprobs and not SPEC.raw and plan.reported:
+        _report(row, job, group, x, maximum, job.settings.temperature, SPEC)
+    if SPEC.filters and job.filters.top_n_sigma > 0:
+        distance = tl.where(x > -INF, x - maximum[:, None], 0.0)
+        _store(more.finite, row, group, tl.sum((x > -INF).to(tl.float32), 1))
+        _store(more.sums, row, group, group_sums(distance))
+        _store(more.squares, row, group, group_sums(distance * distance))
+    if SPEC.watermark and job.mark.active & ~plan.shortlisted & ~plan.greedy:
+        # This noise has no floor by group, so the scan has to hash every token for its bound.
+        log_noise = log2(least_marked_noise(group_words(job.mark, group)))
+        bonus = tl.max(_levels(x, maximum, job.settings.temperature) - log_noise, 1)
+        _store(more.bonuses, row, group, tl.where(tl.abs(maximum) < INF, bonus, LARGEST_BONUS))
+
+
+@triton.jit
+def _report(
+    row: Row,
+    job: Job,
+    group: tl.tensor,
+    x: tl.tensor,
+    maximum: tl.tensor,
+    temperature: tl.tensor,
+    SPEC: tl.constexpr,
+) -> None:
+    levels = _levels(x, maximum, temperature)
+    weights = tl.exp2(levels)
+    _store(job.more.report_masses, row, group, _masses(weights, maximum))
+    if SPEC.entropy:
+        _store(job.more.report_moments, row, group, _moments(weights, levels, maximum))
+
+
+@triton.jit
+def _levels(x: tl.tensor, maximum: tl.tensor, temperature: tl.tensor) -> tl.tensor:
+    unit, factor = level_factors(temperature, real(INF))
+    return tl.fma(x, unit, (-maximum * unit)[:, None]) * factor
+
+
+@triton.jit
+def _masses(weights: tl.tensor, maximum: tl.tensor) -> tl.tensor:
+    """Exact under a finite maximum and a normal temperature, and otherwise bounds from above."""
+    return tl.where(tl.abs(maximum) < INF, group_sums(weights), GROUP)
+
+
+@triton.jit
+def _moments(weights: tl.tensor, levels: tl.tensor, maximum: tl.tensor) -> tl.tensor:
+    return tl.where(tl.abs(maximum) < INF, group_sums(weights * tl.maximum(levels, -LARGEST)), 0.0)
+
+
+@triton.jit
+def _store(part: tl.tensor, row: Row, group: tl.tensor, summary: tl.tensor) -> None:
+    tl.store(part + row.summaries + group, summary, group < row.groups)

@@ -11,14 +11,14 @@ import triton
 import triton.language as tl
 
 from ....interface import limits
-from .measure import measure
-from .primitives import INF, LARGEST, LN2, NO_ID, SMALLEST_NORMAL, total
-from .row import Cut, Row, Scale, Settings, weight
+from .primitives import INF, LARGEST, NO_ID, SMALLEST_NORMAL, total
+from .row import Cut, Row, Scale, from_top, weight
+from .settings import Settings
+from .survey import WEIGH, by_logit, survey
 
 _MARGIN = tl.constexpr(limits.TOP_P_MARGIN)
-_WEIGHTLESS = tl.constexpr(44.0)  # this many halvings under the peak, a token adds no mass
+_WEIGHTLESS = tl.constexpr(31.0)  # this far under the peak, in temperatures, a token adds no mass
 _MOST_PROBES = tl.constexpr(28)  # the winner, the floor, and bisections down to float32's grain
-_MOST_FLOOR_STEPS = tl.constexpr(12)
 
 
 class Bracket(NamedTuple):
@@ -37,34 +37,8 @@ class Probe(NamedTuple):
 
 
 @triton.jit
-def min_p_floor(settings: Settings, peak: tl.tensor) -> tl.tensor:
-    """The lowest float32 logit that min-p keeps. It is above -inf even when min-p is off."""
-    floor = tl.where(peak == INF, INF, -LARGEST)
-    if settings.min_p > 0:
-        drop = settings.temperature.to(tl.float64) * (tl.log2(settings.min_p) * LN2).to(tl.float64)
-        exact = tl.maximum(peak.to(tl.float64) + drop, -LARGEST)
-        nearest = exact.to(tl.float32)
-        bits = nearest.to(tl.int32, bitcast=True)
-        above = (bits + tl.where(bits < 0, -1, 1)).to(tl.float32, bitcast=True)
-        floor = tl.where(nearest.to(tl.float64) < exact, above, nearest)
-    return floor
-
-
-@triton.jit
-def top_k_floor(maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor) -> tl.tensor:
-    """Raise `floor` to a logit that k groups reach, and not many more, if there is one."""
-    reaching = tl.sum((maxima >= floor).to(tl.int32))
-    if reaching > k:
-        floor, ceiling = tl.min(tl.where(maxima >= floor, maxima, INF)), peak
-        steps = 0
-        while (reaching > k + k // 4 + 4) & (steps < _MOST_FLOOR_STEPS):
-            middle = 0.5 * floor + 0.5 * ceiling
-            count = tl.sum((maxima >= middle).to(tl.int32))
-            floor = tl.where(count >= k, middle, floor)
-            ceiling = tl.where(count >= k, ceiling, middle)
-            reaching = tl.where(count >= k, count, reaching)
-            steps += 1
-    return floor
+def top_p_share(top_p: tl.tensor) -> tl.tensor:
+    return tl.where(top_p < 1, top_p * _MARGIN, INF)
 
 
 @triton.jit
@@ -79,7 +53,7 @@ def first_bracket(
     """What the summaries alone say. For top-p with no other filter, that is the exact mass."""
     most = total(tl.where(maxima >= floor, masses, 0.0))
     least = most
-    if (floor > -LARGEST) | (settings.top_k < vocab) | (settings.temperature < SMALLEST_NORMAL):
+    if (floor > -LARGEST) | (settings.top_k < vocab) | (scale.temperature < SMALLEST_NORMAL):
         share = settings.top_k.to(tl.float32) / tl.sum((maxima >= floor).to(tl.int32))
         least = total(tl.where(maxima >= floor, weight(maxima, scale), 0.0)) * tl.minimum(
             share, 1.0
@@ -97,10 +71,11 @@ def judge(
     floor: tl.tensor,
     bracket: Bracket,
     winner: Cut,
+    SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Bracket]:
     """Whether the winner is kept, and the bracket as narrowed on the way."""
     k = settings.top_k
-    share = tl.where(settings.top_p < 1, settings.top_p * _MARGIN, INF)
+    share = top_p_share(settings.top_p)
     own = weight(winner.logit, scale)
     most_ahead = total(tl.where(maxima >= winner.logit, masses, 0.0)) - own
     # Each token ahead weighs at least as much as the winner, which bounds their number.
@@ -109,7 +84,9 @@ def judge(
     if not kept:
         least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
         if least_ahead < share * bracket.most:
-            kept, bracket = _judge_by_probing(row, maxima, scale, k, share, floor, bracket, winner)
+            kept, bracket = _judge_by_probing(
+                row, maxima, scale, k, share, floor, bracket, winner, SPEC
+            )
     return kept, bracket
 
 
@@ -123,6 +100,7 @@ def _judge_by_probing(
     floor: tl.tensor,
     bracket: Bracket,
     winner: Cut,
+    SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Bracket]:
     """Measure at the winner, then at the floor, then by bisection around the k-th logit."""
     zero = tl.zeros((), tl.float32)
@@ -132,7 +110,8 @@ def _judge_by_probing(
     probes = 0
     undecided, kept = True, False
     while undecided:
-        tokens, mass = measure(row, maxima, scale, cut)
+        found = survey(row, maxima, scale, from_top(cut), by_logit(from_top(cut)), WEIGH, SPEC)
+        tokens, mass = found.tokens, found.mass
         probe = Probe(cut.logit, tokens, mass)
         if probes == 0:
             ahead = probe
@@ -148,7 +127,7 @@ def _judge_by_probing(
         kept = (ahead.tokens == 0) | ((ahead.tokens < k) & (ahead.mass < share * bracket.least))
         dropped = (ahead.tokens >= k) | (ahead.mass >= share * bracket.most)
         undecided = (kept == 0) & (dropped == 0) & (probes < _MOST_PROBES)
-        low = tl.maximum(below.logit, scale.peak - _WEIGHTLESS / (scale.factor * scale.unit))
+        low = tl.maximum(below.logit, scale.peak - scale.temperature * _WEIGHTLESS)
         middle = 0.5 * low + 0.5 * above.logit
         middle = tl.where(middle > low, middle, above.logit)
         cut = Cut(tl.where(probes == 1, floor, middle), tl.full((), NO_ID, tl.int32))

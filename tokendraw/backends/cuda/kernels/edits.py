@@ -1,0 +1,144 @@
+"""The edits, applied to logits as they are loaded. Each step rounds as the reference's does."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ....interface import state as layout
+from .arguments import Extras, FeatureScratch, State
+from .columns import FACT, INTEGER, REAL, USES
+from .history import History, load_history, token_at
+from .primitives import GROUP, INF, tokens_of, whole
+from .settings import Settings
+
+_COUNT_MASK = tl.constexpr(layout.COUNT_MASK)
+_IN_PROMPT = tl.constexpr(2**30)  # added to a token's count
+
+
+class Edits(NamedTuple):
+    """Where one row finds its edits."""
+
+    state: State
+    scratch: FeatureScratch
+    history: History
+    slot: tl.tensor
+    index: tl.tensor
+    groups: tl.tensor
+    uses: tl.tensor
+    has_bans: tl.tensor
+    forced: tl.tensor
+
+
+@triton.jit
+def load_edits(
+    index: tl.tensor,
+    settings: Settings,
+    vocab: tl.tensor,
+    state: State,
+    extras: Extras,
+    scratch: FeatureScratch,
+    SPEC: tl.constexpr,
+) -> Edits:
+    has_bans, forced = whole(0), whole(-1)
+    if SPEC.bans:
+        has_bans = tl.load(scratch.facts + index * FACT.COUNT + FACT.BANS)
+        forced = tl.load(scratch.facts + index * FACT.COUNT + FACT.FORCED)
+    history = load_history(index, settings, vocab, state, extras, SPEC)
+    groups = tl.cdiv(vocab, GROUP)
+    return Edits(
+        state, scratch, history, settings.slot, index, groups, settings.uses, has_bans, forced
+    )
+
+
+@triton.jit
+def _flagged(flags: tl.tensor, edits: Edits, group: tl.tensor, use: tl.constexpr) -> tl.tensor:
+    return (
+        tl.load(flags + group, group < tl.where((edits.uses & use) != 0, edits.groups, 0), 0) != 0
+    )
+
+
+@triton.jit
+def touched_groups(edits: Edits, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    """Which of these groups have a bias, a penalty or a DRY penalty somewhere."""
+    state, by_slot = edits.state, edits.slot * edits.groups
+    touched = group < 0
+    if SPEC.bias:
+        touched |= _flagged(state.biased + by_slot, edits, group, USES.BIAS)
+    if SPEC.dry:
+        touched |= _flagged(
+            edits.scratch.noted + edits.index * edits.groups, edits, group, USES.DRY
+        )
+    if SPEC.penalties:
+        touched |= _flagged(state.counted + by_slot, edits, group, USES.PENALTIES)
+        if SPEC.speculation:
+            for position in range(edits.history.committed, edits.history.length):
+                touched |= group == token_at(edits.history, whole(0) + position, SPEC) >> 6
+    return touched
+
+
+@triton.jit
+def fetch_counts(edits: Edits, group: tl.tensor) -> tl.tensor:
+    end = tl.where((edits.uses & USES.PENALTIES) != 0, edits.groups, 0)
+    counts = edits.state.counts + edits.slot * edits.groups * GROUP
+    return tl.load(counts + tokens_of(group), (group < end)[:, None], 0)
+
+
+@triton.jit
+def apply_sparse_edits(
+    edits: Edits, group: tl.tensor, x: tl.tensor, counts: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    token = tokens_of(group)
+    if SPEC.bias and (edits.uses & USES.BIAS) != 0:
+        by_slot = edits.slot * edits.groups
+        biased = _flagged(edits.state.biased + by_slot, edits, group, USES.BIAS)
+        x += tl.load(edits.state.bias + by_slot * GROUP + token, biased[:, None], 0.0)
+    if SPEC.penalties and (edits.uses & USES.PENALTIES) != 0:
+        reals = edits.state.reals + edits.slot * REAL.COUNT
+        seen = _corrected(edits, token, counts, SPEC)
+        count = (seen & (_IN_PROMPT - 1)).to(tl.float32)
+        shrink, grow = tl.load(reals + REAL.INVERSE_REPETITION), tl.load(reals + REAL.REPETITION)
+        x = tl.where(seen != 0, x * tl.where(x > 0, shrink, grow), x)
+        x -= tl.load(reals + REAL.FREQUENCY) * count
+        x = tl.where(count > 0, x - tl.load(reals + REAL.PRESENCE), x)
+    if SPEC.dry and (edits.uses & USES.DRY) != 0:
+        by_row = edits.index * edits.groups
+        noted = _flagged(edits.scratch.noted + by_row, edits, group, USES.DRY)
+        x -= tl.load(edits.scratch.notes + by_row * GROUP + token, noted[:, None], 0.0)
+    return x
+
+
+@triton.jit
+def _corrected(edits: Edits, token: tl.tensor, counts: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    """Stored counts with their spills, and as they will be once the row's drafts are committed."""
+    state, history = edits.state, edits.history
+    integers = state.integers + edits.slot * INTEGER.COUNT
+    seen = counts.to(tl.int32) & (_IN_PROMPT | _COUNT_MASK)  # the sign extends into the flag
+    spills = state.spills + edits.slot * state.max_spills * 2
+    for spill in range(tl.load(integers + INTEGER.SPILLS)):
+        seen += tl.where(token == tl.load(spills + 2 * spill), tl.load(spills + 2 * spill + 1), 0)
+    if SPEC.speculation:
+        for position in range(history.committed, history.length):
+            place = whole(0) + position
+            leaving = place - tl.load(integers + INTEGER.PENALTY_WINDOW)
+            in_prompt = (leaving >= 0) & (leaving < tl.load(integers + INTEGER.PROMPT_LENGTH))
+            last_in_prompt = state.last_in_prompt + edits.slot * (state.max_history + 1)
+            forgotten = tl.load(last_in_prompt + leaving, in_prompt, 0).to(tl.int32) * _IN_PROMPT
+            seen += (token == token_at(history, place, SPEC)).to(tl.int32)
+            left = token == token_at(history, leaving, SPEC)
+            seen -= tl.where(left, tl.where(in_prompt, forgotten, 1), 0)
+    return seen
+
+
+@triton.jit
+def apply_bans(edits: Edits, group: tl.tensor, x: tl.tensor) -> tl.tensor:
+    if edits.has_bans != 0:
+        word = tl.load(
+            edits.scratch.bans + edits.index * edits.groups + group, group < edits.groups, 0
+        )
+        octets = (word[:, None] >> (tl.arange(0, 8) * 8)[None, :]).to(tl.int32)
+        bits = octets[:, :, None] & (1 << tl.arange(0, 8))[None, None, :]
+        x = tl.where(tl.reshape(bits, x.shape) != 0, -INF, x)
+    if edits.forced >= 0:
+        x = tl.where(tokens_of(group) == edits.forced, 0.0, -INF)
+    return x

@@ -1,0 +1,174 @@
+"""A row's logprobs, in the config's mode."""
+
+import triton
+import triton.language as tl
+
+from .arguments import NAMED, Extras, Reports
+from .primitives import (
+    GROUP,
+    INF,
+    LARGEST,
+    LN2,
+    NO_GROUP,
+    NO_ID,
+    SMALLEST_NORMAL,
+    max_or_nan,
+    real,
+    unpack,
+    whole,
+)
+from .race import first_in_order
+from .row import (
+    Cut,
+    Row,
+    Scale,
+    Window,
+    from_top,
+    is_ahead,
+    level,
+    load_summaries,
+    logit_of,
+    logits_of,
+    make_scale,
+)
+from .scan import Job
+from .search import find_band
+from .support import Support, summed, summed_moment
+from .survey import CANDIDATES, HAS_START, MOMENT, WEIGH, by_logit, survey
+
+_BLOCK = tl.constexpr(256)
+
+
+@triton.jit
+def blank_logprobs(index: tl.tensor, reports: Reports, SPEC: tl.constexpr) -> None:
+    for start in range(0, tl.maximum(reports.top_width, reports.named_width), _BLOCK):
+        place = start + tl.arange(0, _BLOCK)
+        tl.store(reports.top_ids + index * reports.top_width + place, -1, place < reports.top_width)
+        tl.store(reports.top + index * reports.top_width + place, -INF, place < reports.top_width)
+        tl.store(
+            reports.named + index * reports.named_width + place, -INF, place < reports.named_width
+        )
+    tl.store(reports.chosen + index, float("nan"))
+    tl.store(reports.rank + index, 0)
+    if SPEC.entropy:
+        tl.store(reports.entropy + index, float("nan"))
+    tl.debug_barrier()
+
+
+@triton.jit
+def report_logprobs(
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    maxima: tl.tensor,
+    peak: tl.tensor,
+    support: Support,
+    token: tl.tensor,
+    extras: Extras,
+    reports: Reports,
+    SPEC: tl.constexpr,
+) -> None:
+    """Without filters in the way, the scan has weighed the distribution; with them, `support`."""
+    VIEW: tl.constexpr = SPEC.reported
+    temperature = real(1) if SPEC.raw else job.settings.temperature
+    if SPEC.raw and SPEC.edited:
+        maxima = load_summaries(job.more.raw_maxima, row, job.plan.reported, -INF, SPEC)
+        peak = max_or_nan(maxima, 0)
+    if peak > -INF:
+        window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
+        scale = make_scale(peak, temperature)
+        mass, moment = real(1), real(0)
+        if not SPEC.raw and (temperature == 0) | ~job.plan.reported:
+            window, mass, moment = support.window, support.mass, support.moment
+            scale = make_scale(support.first.logit, temperature)
+            if SPEC.temperature_last and not SPEC.processed:  # filters may have dropped the first
+                window, scale = _first_alone(row, maxima, peak, SPEC), make_scale(peak, temperature)
+        elif (peak < INF) & (temperature >= SMALLEST_NORMAL):
+            masses = load_summaries(job.more.report_masses, row, job.plan.reported, 0.0, SPEC)
+            mass = summed(maxima, masses, scale)
+            if SPEC.entropy:
+                moments = load_summaries(job.more.report_moments, row, job.plan.reported, 0.0, SPEC)
+                moment = summed_moment(maxima, masses, moments, scale)
+        else:
+            work: tl.constexpr = WEIGH | MOMENT * SPEC.entropy
+            found = survey(row, maxima, scale, window, by_logit(window), work, VIEW)
+            mass, moment = found.mass, found.moment
+        log_mass = tl.log2(mass)
+        if SPEC.entropy:
+            tl.store(reports.entropy + index, (log_mass - moment / mass) * LN2)
+        chosen = Cut(logit_of(row, token, VIEW), token)
+        tl.store(reports.chosen + index, _logprobs(chosen.logit, token, window, scale, log_mass))
+        _report_order(index, row, job, maxima, window, scale, log_mass, chosen, reports, VIEW)
+        _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
+
+
+@triton.jit
+def _first_alone(row: Row, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr) -> Window:
+    return from_top(Cut(peak, first_in_order(row, maxima, peak, SPEC) + 1))
+
+
+@triton.jit
+def _inside(x: tl.tensor, token: tl.tensor, window: Window) -> tl.tensor:
+    return is_ahead(x, token, window.stop) & ~is_ahead(x, token, window.start)
+
+
+@triton.jit
+def _logprobs(
+    x: tl.tensor, token: tl.tensor, window: Window, scale: Scale, log_mass: tl.tensor
+) -> tl.tensor:
+    return tl.where(_inside(x, token, window), (level(x, scale) - log_mass) * LN2, -INF)
+
+
+@triton.jit
+def _report_order(
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    maxima: tl.tensor,
+    window: Window,
+    scale: Scale,
+    log_mass: tl.tensor,
+    chosen: Cut,
+    reports: Reports,
+    SPEC: tl.constexpr,
+) -> None:
+    """The likeliest tokens, a band at a time from the last; and the drawn token's rank."""
+    rank, unlisted, stop = whole(0), job.plan.logprobs, window.stop
+    while unlisted > 0:
+        left = Window(window.start, stop)
+        band = find_band(row, maxima, scale, left, by_logit(left), unlisted, real(INF), 0, SPEC)
+        x, tag = unpack(band.packed)
+        place = band.tokens_ahead + tl.arange(0, CANDIDATES)
+        found = tl.arange(0, CANDIDATES) < band.tokens
+        entry, listed = index * reports.top_width + place, found & (place < unlisted)
+        tl.store(reports.top_ids + entry, tag >> 1, listed)
+        tl.store(reports.top + entry, (level(x, scale) - log_mass) * LN2, listed)
+        rank = tl.maximum(
+            rank, tl.max(tl.where(found & (tag >> 1 == chosen.token), place + 1, 0), 0)
+        )
+        unlisted, stop = band.tokens_ahead, band.start
+    if (rank == 0) & _inside(chosen.logit, chosen.token, window):
+        ahead = Window(window.start, chosen)
+        rank = survey(row, maxima, scale, ahead, by_logit(ahead), HAS_START, SPEC).tokens + 1
+    tl.store(reports.rank + index, rank)
+
+
+@triton.jit
+def _report_named(
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    window: Window,
+    scale: Scale,
+    log_mass: tl.tensor,
+    extras: Extras,
+    reports: Reports,
+    SPEC: tl.constexpr,
+) -> None:
+    width = tl.where((extras.given & NAMED) != 0, reports.named_width, 0)
+    for start in range(0, width, SPEC.lanes):
+        place = start + tl.arange(0, SPEC.lanes)
+        token = tl.load(extras.named + job.settings.slot * width + place, place < width, -1)
+        token = tl.where((token >= 0) & (token < row.vocab), token, NO_GROUP * GROUP)
+        logprobs = _logprobs(logits_of(row, token, SPEC), token, window, scale, log_mass)
+        tl.store(reports.named + index * width + place, logprobs, place < width)

@@ -1,0 +1,306 @@
+"""The kernel that reads a row's history ahead of the draw: bans, forcing, DRY and the watermark."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ....interface import limits, prf
+from .arguments import FORCED, GRAMMAR, SKIP, Extras, FeatureScratch, Int, Rows, State
+from .columns import FACT, INTEGER, PURPOSE, REAL, USES
+from .history import History, load_history, token_at
+from .noise import coin
+from .primitives import GROUP, tokens_of, whole
+from .settings import Settings, load_settings
+from .watermark import philox
+
+_BLOCK = tl.constexpr(2048)
+_SEQUENCE = tl.constexpr(limits.MAX_SEQUENCE)
+_MATCH = tl.constexpr(limits.MAX_MATCH)
+_CONTEXT_DOMAIN = tl.constexpr(prf.CONTEXT_DOMAIN)
+_TOKEN_DOMAIN = tl.constexpr(prf.TOKEN_DOMAIN)
+
+
+class Contexts(NamedTuple):
+    width: Int
+    deduplicated: Int
+    with_prompt: Int
+
+
+class Repeats(NamedTuple):
+    """What each feature looks for in the history: how long a repeat, and from where."""
+
+    ngram: tl.tensor  # 0 for off, as in the next two
+    dry: tl.tensor
+    dry_start: tl.tensor
+    context: tl.tensor
+    context_start: tl.tensor
+
+
+@triton.jit
+def prepare_kernel(
+    rows: Rows,
+    state: State,
+    extras: Extras,
+    more: FeatureScratch,
+    contexts: Contexts,
+    SPEC: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64)
+    settings = load_settings(index, rows, state, SPEC)
+    history = load_history(index, settings, rows.vocab, state, extras, SPEC)
+    facts, groups = more.facts + index * FACT.COUNT, tl.cdiv(rows.vocab, GROUP)
+    bans = more.bans.to(tl.pointer_type(tl.int32)) + index * groups * 2
+    integers = state.integers + settings.slot * INTEGER.COUNT
+    ngram, dry, dry_start, context, context_start = whole(0), whole(0), whole(0), whole(0), whole(0)
+
+    if SPEC.bans:
+        if SPEC.constraints:
+            ngram = tl.load(integers + INTEGER.NGRAM_SIZE, settings.valid, 0)
+        tl.store(
+            facts + FACT.BANS,
+            _write_bans(index, bans, settings, history, ngram, state, extras, SPEC),
+        )
+        forced = tl.load(extras.forced + index, (extras.given & FORCED) != 0, -1).to(tl.int32)
+        if SPEC.constraints and (forced < 0) & ((settings.uses & USES.THINKING) != 0):
+            markers = state.markers + settings.slot * 2 * _SEQUENCE
+            forced = _forced_by_budget(
+                history, markers, tl.load(integers + INTEGER.THINKING_BUDGET), SPEC
+            )
+        tl.store(facts + FACT.FORCED, forced)
+    if SPEC.dry and (settings.uses & USES.DRY) != 0:
+        _clear_notes(more.noted + index * groups, more.notes + index * groups * GROUP, groups)
+        back = tl.arange(0, _MATCH)
+        latest = token_at(history, history.length - 1 - back, SPEC)
+        dry = tl.min(
+            tl.where((latest < 0) | _is_breaker(latest, settings, groups, state), back, _MATCH), 0
+        )
+        dry_start = tl.maximum(history.length - tl.load(integers + INTEGER.DRY_WINDOW), 0)
+    marked = whole(0) != 0
+    if SPEC.watermark:
+        skipped = tl.load(extras.skip + index, (extras.given & SKIP) != 0, 0) != 0
+        prompt_length = tl.load(integers + INTEGER.PROMPT_LENGTH)
+        padded = history.length - prompt_length < contexts.width
+        marked = (
+            ((settings.uses & USES.WATERMARK) != 0)
+            & ~skipped
+            & ~(padded & (contexts.with_prompt != 0))
+        )
+        context = tl.where(marked & ~padded & (contexts.deduplicated != 0), contexts.width, 0)
+        context_start = tl.maximum(
+            tl.where(contexts.with_prompt != 0, 0, prompt_length) + contexts.width,
+            history.length - tl.load(integers + INTEGER.WATERMARK_WINDOW),
+        )
+        if marked:
+            _write_mark(
+                facts + FACT.MARK, settings, history, prompt_length, contexts.width, state, SPEC
+            )
+
+    if SPEC.history:
+        repeats = Repeats(ngram, dry, dry_start, context, context_start)
+        marked &= ~_follow_repeats(index, bans, settings, history, repeats, state, more, SPEC)
+    if SPEC.watermark:
+        tl.store(facts + FACT.MARKED, marked.to(tl.int32))
+
+
+@triton.jit
+def _write_bans(
+    index: tl.tensor,
+    bans: tl.tensor,
+    settings: Settings,
+    history: History,
+    ngram: tl.tensor,
+    state: State,
+    extras: Extras,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """Join the grammar, the request's own bans and its sequences. Returns whether there are any."""
+    words, sequences = tl.cdiv(history.vocab, GROUP) * 2, whole(0)
+    in_grammar = tl.where((extras.given & GRAMMAR) != 0, tl.minimum(extras.grammar_words, words), 0)
+    in_banned, in_stops = whole(0), whole(0)
+    if SPEC.constraints and settings.valid:
+        integers = state.integers + settings.slot * INTEGER.COUNT
+        generated = tl.maximum(settings.step - tl.load(integers + INTEGER.PROMPT_LENGTH), 0)
+        in_banned = tl.where((settings.uses & USES.BANNED) != 0, words, 0)
+        in_stops = tl.where(generated < tl.load(integers + INTEGER.MIN_TOKENS), words, 0)
+        sequences = tl.load(integers + INTEGER.SEQUENCES)
+    any_bans = (in_grammar | in_banned | in_stops | sequences | ngram) != 0
+    for start in range(0, tl.where(any_bans, words, 0), _BLOCK):
+        word = start + tl.arange(0, _BLOCK)
+        banned = ~tl.load(
+            extras.grammar + index * extras.grammar_words + word, word < in_grammar, -1
+        )
+        if SPEC.constraints:
+            banned |= tl.load(state.banned + settings.slot * words + word, word < in_banned, 0)
+            banned |= tl.load(state.stops + settings.slot * words + word, word < in_stops, 0)
+        tl.store(bans + word, banned, word < words)
+    tl.debug_barrier()
+
+    if SPEC.constraints:
+        back = tl.arange(0, _SEQUENCE)
+        latest = token_at(history, history.length - back, SPEC)
+        for start in range(0, sequences, 64):
+            entry = start + tl.arange(0, 64)
+            stored = state.sequences + (settings.slot * state.max_sequences + entry) * _SEQUENCE
+            ids = tl.load(stored[:, None] + back[None, :], (entry < sequences)[:, None], -1)
+            differs = (ids != latest[None, :]) & (ids >= 0) & (back > 0)[None, :]
+            last = tl.load(stored, entry < sequences, -1)
+            _ban(bans, last, (tl.max(differs.to(tl.int32), 1) == 0) & (last >= 0))
+    return any_bans.to(tl.int32)
+
+
+@triton.jit
+def _ban(bans: tl.tensor, token: tl.tensor, banned: tl.tensor) -> None:
+    tl.atomic_or(
+        bans + (token >> 5), (tl.zeros_like(token) + 1) << (token & 31), banned, sem="relaxed"
+    )
+
+
+@triton.jit
+def _is_breaker(token: tl.tensor, settings: Settings, groups: tl.tensor, state: State) -> tl.tensor:
+    word = tl.load(state.breakers + settings.slot * groups * 2 + (token >> 5), token >= 0, 0)
+    return (word >> (token & 31)) & 1 != 0
+
+
+@triton.jit
+def _clear_notes(noted: tl.tensor, notes: tl.tensor, groups: tl.tensor) -> None:
+    """Zero what this row's last use of DRY left."""
+    for start in range(0, groups, 256):
+        group = start + tl.arange(0, 256)
+        used = tl.load(noted + group, group < groups, 0) != 0
+        tl.store(notes + tokens_of(group), 0.0, used[:, None])
+        tl.debug_barrier()
+        tl.store(noted + group, 0, used)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _follow_repeats(
+    index: tl.tensor,
+    bans: tl.tensor,
+    settings: Settings,
+    history: History,
+    repeats: Repeats,
+    state: State,
+    more: FeatureScratch,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """Find how far the tokens before each position end as the history does, and act on that.
+
+    Returns whether the watermark's context has come before.
+    """
+    longest = tl.maximum(tl.maximum(repeats.ngram - 1, repeats.dry), repeats.context)
+    first = tl.where(repeats.context > 0, repeats.context_start, history.length)
+    first = tl.where(repeats.dry > 0, tl.minimum(first, repeats.dry_start), first)
+    groups, repeated = tl.cdiv(history.vocab, GROUP), whole(0)
+    for start in range(tl.where(repeats.ngram > 0, 0, first), history.length, _BLOCK):
+        position = start + tl.arange(0, _BLOCK)
+        token = token_at(history, position, SPEC)
+        length, back, matching = tl.where(token >= 0, 0, -1), whole(0), longest > 0
+        while matching:
+            due = token_at(history, history.length - 1 - back, SPEC)
+            same = (token_at(history, position - 1 - back, SPEC) == due) & (position > back)
+            length += ((length == back) & same).to(tl.int32)
+            back += 1
+            matching = (tl.max(length, 0) == back) & (back < longest)
+        if SPEC.constraints and repeats.ngram > 0:
+            _ban(bans, token, length >= repeats.ngram - 1)
+        if SPEC.dry and repeats.dry > 0:
+            extent = tl.minimum(tl.minimum(length, repeats.dry), position - repeats.dry_start)
+            penalty = tl.load(
+                state.dry_penalties + settings.slot * (_MATCH + 1) + extent, extent > 0, 0.0
+            )
+            noted = (penalty > 0) & ~_is_breaker(
+                tl.where(penalty > 0, token, -1), settings, groups, state
+            )
+            # Positive floats are ordered as their bits are.
+            notes = more.notes.to(tl.pointer_type(tl.int32)) + index * groups * GROUP
+            tl.atomic_max(notes + token, penalty.to(tl.int32, bitcast=True), noted, sem="relaxed")
+            tl.store(more.noted + index * groups + (token >> 6), 1, noted)
+        if SPEC.watermark and repeats.context > 0:
+            again = (length >= repeats.context) & (position >= repeats.context_start)
+            repeated |= tl.max(again.to(tl.int32), 0)
+    return repeated != 0
+
+
+@triton.jit
+def _last_place(
+    history: History, marker: tl.tensor, size: tl.tensor, start: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    """The last position in one block at which the marker begins, or -1."""
+    position = start + tl.arange(0, _BLOCK)
+    found = position >= 0
+    for back in range(size):
+        found &= token_at(history, position + size - 1 - back, SPEC) == tl.load(marker + back)
+    return tl.max(tl.where(found, position, -1), 0)
+
+
+@triton.jit
+def _forced_by_budget(
+    history: History, markers: tl.tensor, budget: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    opening, closing, place = markers, markers + _SEQUENCE, tl.arange(0, _SEQUENCE)
+    opening_size = tl.sum((tl.load(opening + place) >= 0).to(tl.int32), 0)
+    closing_size = tl.sum((tl.load(closing + place) >= 0).to(tl.int32), 0)
+    opened, closed, start = whole(-1), whole(-1), history.length
+    while (start > 0) & (opened < 0) & (closed < 0):
+        start -= _BLOCK
+        opened = _last_place(history, opening, opening_size, start, SPEC)
+        closed = _last_place(history, closing, closing_size, start, SPEC)
+    forced = whole(-1)
+    if (opened > closed) & (history.length - opened - opening_size >= budget):
+        latest = token_at(history, history.length - 1 - place, SPEC)
+        for done in range(closing_size):  # the longest part already written has the last word
+            written = tl.load(closing + closing_size - done + place, place < done, 0)
+            if tl.max(((written != latest) & (place < done)).to(tl.int32), 0) == 0:
+                forced = tl.load(closing + closing_size - 1 - done)
+    return forced
+
+
+@triton.jit
+def _write_mark(
+    words: tl.tensor,
+    settings: Settings,
+    history: History,
+    prompt_length: tl.tensor,
+    width: tl.tensor,
+    state: State,
+    SPEC: tl.constexpr,
+) -> None:
+    """Choose the key, and absorb the context into the words of a `watermark.Mark`."""
+    alpha = tl.load(state.reals + settings.slot * REAL.COUNT + REAL.WATERMARK_ALPHA)
+    column = tl.where(
+        coin(settings, PURPOSE.WATERMARK_KEY) < alpha, INTEGER.KEY_B_LOW, INTEGER.KEY_A_LOW
+    )
+    key = state.integers + settings.slot * INTEGER.COUNT + column
+    low, high = tl.load(key), tl.load(key + 1)
+    s0, s1, s2, s3 = whole(_CONTEXT_DOMAIN), whole(0) + width, whole(0), whole(0)
+    for start in range(0, width, 4):
+        position = history.length - width + start
+        w0, w1, w2, w3 = philox(
+            s0 ^ _context_word(history, position, 0, prompt_length, SPEC),
+            s1 ^ _context_word(history, position, 1, prompt_length, SPEC),
+            s2 ^ _context_word(history, position, 2, prompt_length, SPEC),
+            s3 ^ _context_word(history, position, 3, prompt_length, SPEC),
+            low ^ start,
+            high,
+        )
+        s0, s1, s2, s3 = w0.to(tl.int32), w1.to(tl.int32), w2.to(tl.int32), w3.to(tl.int32)
+    tl.store(words, s0)
+    tl.store(words + 1, s1)
+    tl.store(words + 2, s2)
+    tl.store(words + 3, low ^ s3)
+    tl.store(words + 4, high ^ _TOKEN_DOMAIN)
+
+
+@triton.jit
+def _context_word(
+    history: History,
+    start: tl.tensor,
+    offset: tl.constexpr,
+    prompt_length: tl.tensor,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    position = start + offset
+    token = tl.where(position < prompt_length, -1, token_at(history, position, SPEC))
+    return tl.where(position < history.length, token, -1 - offset)

@@ -1,0 +1,123 @@
+"""Finds exactly where a count or a mass runs out in a window of the order."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .floors import top_k_floor
+from .primitives import LARGEST, NO_ID, from_fixed, real, to_fixed, unpack, whole
+from .row import Cut, Row, Scale, Window, earlier, is_ahead, level, weight
+from .survey import CANDIDATES, GATHER, HAS_START, RANGE, Typical, sorted_candidates, survey
+
+
+class Band(NamedTuple):
+    """A run of the order that is short enough to sort, and what of the window lies ahead of it."""
+
+    packed: tl.tensor
+    tokens: tl.tensor
+    start: Cut
+    tokens_ahead: tl.tensor
+    mass_ahead: tl.tensor
+
+
+class Selection(NamedTuple):
+    last: Cut  # the last token kept; under `Typical`, its logit is minus its distance
+    tokens: tl.tensor
+    mass: tl.tensor
+
+
+@triton.jit
+def find_band(
+    row: Row,
+    maxima: tl.tensor,
+    scale: Scale,
+    window: Window,
+    typical: Typical,
+    most_tokens: tl.tensor,
+    limit: tl.tensor,
+    WORK: tl.constexpr,
+    SPEC: tl.constexpr,
+) -> Band:
+    """The band in which the window's tokens reach `most_tokens`, or their mass `limit`.
+
+    Probes go down by the groups' maxima until one holds enough, and then bisect: by logit, and
+    among equal logits by id. Each bisection halves a range of floats or of ids, or finds its ends.
+    """
+    start, stop = window.start, window.stop
+    tokens_ahead, mass_ahead = whole(0), real(0)
+    reach = tl.where(most_tokens < row.vocab, tl.maximum(most_tokens, 16), 48)
+    left = whole(-1)  # the number of tokens from start to stop, once a probe has held enough
+    least, most = real(0), real(0)
+    probe = stop
+    searching = True
+    while searching:
+        if left < 0:
+            floor = top_k_floor(maxima, scale.peak, reach, real(-LARGEST))
+            if typical.active:
+                floor = tl.maximum(tl.minimum(level(floor, scale) - typical.center, 0.0), -LARGEST)
+            probe = stop
+            if reach < row.groups:
+                probe = earlier(Cut(floor, whole(NO_ID)), stop)
+            reach = tl.minimum(reach * 8, row.groups)
+        found = survey(
+            row,
+            maxima,
+            scale,
+            Window(start, probe),
+            typical,
+            GATHER | RANGE | HAS_START | WORK,
+            SPEC,
+        )
+        enough = (tokens_ahead + found.tokens >= most_tokens) | (mass_ahead + found.mass >= limit)
+        at_stop = (probe.logit == stop.logit) & (probe.token == stop.token)
+        if at_stop | (enough & (found.tokens > 0)):
+            stop, left, least, most = probe, found.tokens, found.least, found.most
+            searching = left > CANDIDATES
+        else:
+            if is_ahead(start.logit, start.token, probe):
+                start = probe
+            tokens_ahead += found.tokens
+            mass_ahead += found.mass
+            left = tl.where(left < 0, left, left - found.tokens)
+            most = tl.minimum(most, probe.logit)
+        probe = stop
+        if (left > CANDIDATES) & (found.tokens > 0):
+            probe = _between(start, stop, least, most, row.vocab)
+    return Band(sorted_candidates(row, left), left, start, tokens_ahead, mass_ahead)
+
+
+@triton.jit
+def _between(start: Cut, stop: Cut, least: tl.tensor, most: tl.tensor, vocab: tl.tensor) -> Cut:
+    middle = 0.5 * least + 0.5 * most
+    low = tl.where(start.logit == least, start.token, 0)
+    high = tl.where(stop.logit == least, tl.minimum(stop.token, vocab), vocab)
+    tied = least >= most
+    logit = tl.where(tied, least, tl.where(middle > least, middle, most))
+    return Cut(logit, tl.where(tied, low + (high - low) // 2, NO_ID))
+
+
+@triton.jit
+def select(
+    band: Band, scale: Scale, typical: Typical, most_tokens: tl.tensor, limit: tl.tensor
+) -> Selection:
+    """Keep up to `most_tokens`, while the mass ahead is under `limit`. The first always stays."""
+    keys, tag = unpack(band.packed)
+    place = tl.arange(0, CANDIDATES)
+    weights = weight(keys, scale)
+    if typical.active:
+        weights = tl.exp2(typical.center + tl.where((tag & 1) != 0, -keys, keys))
+    mass = to_fixed(tl.where(place < band.tokens, weights, 0.0))
+    under = band.mass_ahead + from_fixed(tl.cumsum(mass, 0) - mass) < limit
+    kept = (under & (place < tl.minimum(band.tokens, most_tokens - band.tokens_ahead))) | (
+        place == 0
+    )
+    logit, last_tag = unpack(tl.min(tl.where(kept, band.packed, 2**63 - 1), 0))
+    # An empty band means that the window ran out ahead of it.
+    empty = band.tokens == 0
+    last = Cut(
+        tl.where(empty, band.start.logit, logit),
+        tl.where(empty, band.start.token - 1, last_tag >> 1),
+    )
+    tokens = band.tokens_ahead + tl.minimum(tl.sum(kept.to(tl.int32), 0), band.tokens)
+    return Selection(last, tokens, band.mass_ahead + from_fixed(tl.sum(tl.where(kept, mass, 0), 0)))

@@ -1,0 +1,119 @@
+"""Counts, weighs or gathers the tokens in a window, opening only the groups that reach it."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ..spec import THREADS
+from .primitives import INF, LARGEST, from_fixed, group_sums, pack, real, to_fixed, tokens_of, whole
+from .row import Row, Scale, Window, fetch, in_window, level, reaches, values
+from .walk import list_groups, listed_groups
+
+CANDIDATES = tl.constexpr(THREADS)  # the length of a row's list of them
+
+# What a survey is to do, beside counting.
+WEIGH, MOMENT, RANGE, GATHER, HAS_START, TYPICAL = (tl.constexpr(1 << bit) for bit in range(6))
+
+
+class Survey(NamedTuple):
+    tokens: tl.tensor
+    mass: tl.tensor
+    moment: tl.tensor  # the sum of mass times level
+    least: tl.tensor
+    most: tl.tensor
+
+
+class Typical(NamedTuple):
+    """If active, the tokens of `window` are ordered by minus their level's distance to `center`."""
+
+    active: tl.tensor
+    center: tl.tensor
+    window: Window
+
+
+@triton.jit
+def survey(
+    row: Row,
+    maxima: tl.tensor,
+    scale: Scale,
+    window: Window,
+    typical: Typical,
+    WORK: tl.constexpr,
+    SPEC: tl.constexpr,
+) -> Survey:
+    """GATHER stores as many tokens as fit in `row.candidates`, packed with twice their id.
+
+    Under `typical`, the spare bit says that a token lies above the center.
+    """
+    SPAN: tl.constexpr = SPEC.span
+    wanted = reaches(maxima, window.stop)
+    if TYPICAL & WORK and typical.active:
+        near = level(maxima, scale) - typical.center >= window.stop.logit
+        wanted = near & reaches(maxima, typical.window.stop)
+    listed = list_groups(row.listed, wanted)
+
+    counts = tl.zeros((SPAN,), tl.int32)
+    mass, moment = tl.zeros((SPAN,), tl.int64), tl.zeros((SPAN,), tl.int64)
+    least, most = tl.full((SPAN,), INF, tl.float32), tl.full((SPAN,), -INF, tl.float32)
+    gathered = whole(0)
+    group = listed_groups(row.listed, 0, listed, SPAN)
+    next_group = listed_groups(row.listed, SPAN, listed, SPAN)
+    fetched = fetch(row, group, SPEC)
+    for done in range(0, listed, SPAN):
+        following = fetch(row, next_group, SPEC)
+        after_next = listed_groups(row.listed, done + 2 * SPAN, listed, SPAN)
+        keys = values(row, group, fetched, SPEC)
+        levels, tags = level(keys, scale), tokens_of(group) * 2
+        if TYPICAL & WORK and typical.active:
+            eligible = in_window(keys, group, typical.window, True)
+            keys = tl.where(eligible, -tl.abs(levels - typical.center), -INF)
+            tags += (levels > typical.center).to(tl.int32)
+        inside = in_window(keys, group, window, HAS_START & WORK)
+        found = tl.sum(inside.to(tl.int32), 1)
+        counts += found
+        if WEIGH & WORK:
+            weights = tl.where(inside, tl.exp2(levels), 0.0)
+            mass += to_fixed(group_sums(weights))
+            if MOMENT & WORK:
+                moment += to_fixed(group_sums(weights * tl.maximum(levels, -LARGEST)))
+        if RANGE & WORK:
+            least = tl.minimum(least, tl.min(tl.where(inside, keys, INF), 1))
+            most = tl.maximum(most, tl.max(tl.where(inside, keys, -INF), 1))
+        if GATHER & WORK and gathered < CANDIDATES:
+            before = gathered + tl.cumsum(found, 0) - found - 1
+            place = tl.where(
+                inside, before[:, None] + tl.cumsum(inside.to(tl.int32), 1), CANDIDATES
+            )
+            tl.store(row.candidates + place, pack(keys, tags), place < CANDIDATES)
+            gathered += tl.sum(found, 0)
+        group, next_group, fetched = next_group, after_next, following
+    return Survey(
+        tl.sum(counts, 0),
+        from_fixed(tl.sum(mass, 0)) if WEIGH & WORK else real(0),
+        from_fixed(tl.sum(moment, 0)) if MOMENT & WORK else real(0),
+        tl.min(least, 0) if RANGE & WORK else real(0),
+        tl.max(most, 0) if RANGE & WORK else real(0),
+    )
+
+
+@triton.jit
+def by_logit(window: Window) -> Typical:
+    return Typical(whole(0) != 0, real(0), window)
+
+
+@triton.jit
+def sorted_candidates(row: Row, count: tl.tensor) -> tl.tensor:
+    """The gathered tokens in order, and then zeros. Each thread ranks one against all."""
+    place = tl.arange(0, CANDIDATES)
+    tl.debug_barrier()
+    own = tl.load(row.candidates + place, place < count, 0)
+    rank = tl.zeros((CANDIDATES,), tl.int32)
+    for start in range(0, count, 32):
+        other = start + tl.arange(0, 32)
+        others = tl.load(row.candidates + other, other < count, 0)
+        rank += tl.sum((others[:, None] > own[None, :]).to(tl.int32), 0)
+    tl.debug_barrier()
+    tl.store(row.candidates + rank, own, place < count)
+    tl.debug_barrier()
+    return tl.load(row.candidates + place, place < count, 0)

@@ -1,0 +1,106 @@
+"""Turns the interface's records into the tuples of `kernels.arguments`, in their fields' order."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+
+from ...interface.batch import Batch
+from ...interface.logprobs import Logprobs
+from ...interface.masks import SamplingMasks
+from ...interface.state import RequestState
+from .kernels.arguments import DraftLogits, Masks, Reports, State
+from .launch import address, address_or_null
+
+Arguments = tuple[Any, ...]
+
+_states: WeakKeyDictionary[RequestState, Arguments] = WeakKeyDictionary()
+
+
+def _absent(record: Any) -> Arguments:
+    return (0,) * len(record._fields)
+
+
+def _optional(tensors: tuple[Tensor | None, ...]) -> tuple[list[Any], int]:
+    """Their addresses, and a bit for each one that is given."""
+    addresses, given = [], 0
+    for bit, tensor in enumerate(tensors):
+        if tensor is None:
+            addresses.append(0)
+        else:
+            addresses.append(address(tensor))
+            given |= 1 << bit
+    return addresses, given
+
+
+def is_aligned(logits: Tensor, vocab_size: int) -> bool:
+    """Whether every row is contiguous, starts on 16 bytes, and ends in a whole vector of 8."""
+    shape, strides = logits.shape, logits.stride()
+    if strides[-1] != 1 or shape[-1] < vocab_size + -vocab_size % 8 or logits.data_ptr() % 16:
+        return False
+    return (strides[0] % 8 == 0 or shape[0] == 1) and (strides[-2] % 8 == 0 or shape[-2] == 1)
+
+
+def rows(batch: Batch, vocab_size: int, parts: int, tiles_per_part: int) -> Arguments:
+    settings, given = _optional(
+        (batch.temperature, batch.top_k, batch.top_p, batch.min_p, batch.sample_index)
+    )
+    by_row = address(batch.slots), address(batch.steps), address(batch.seed)
+    return (*by_row, *settings, given, batch.seed.shape[0], vocab_size, parts, tiles_per_part)
+
+
+def extras(batch: Batch) -> Arguments:
+    drafts, grammar = batch.drafts, batch.grammar_mask
+    tentative = (
+        (drafts.tokens, drafts.owners, drafts.depths, drafts.counts) if drafts else (None,) * 4
+    )
+    addresses, given = _optional(
+        (
+            batch.logprobs,
+            batch.logprob_token_ids,
+            grammar,
+            batch.forced_tokens,
+            batch.watermark_skip,
+            *tentative,
+        )
+    )
+    words = 0 if grammar is None else grammar.shape[1]
+    return (*addresses, given, words, *(drafts.tokens.shape if drafts else (0, 0)))
+
+
+def state(tensors: RequestState | None) -> Arguments:
+    if tensors is None:
+        return _absent(State)
+    if (known := _states.get(tensors)) is None:
+        config, spills = tensors.config, tensors.spills
+        sizes = (
+            config.max_history,
+            0 if spills is None else spills.shape[1],
+            config.max_banned_sequences,
+        )
+        addresses = [
+            address_or_null(getattr(tensors, name)) for name in State._fields[: -len(sizes)]
+        ]
+        known = _states[tensors] = (*addresses, *sizes)
+    return known
+
+
+def reports(out: Logprobs | None) -> Arguments:
+    if out is None:
+        return _absent(Reports)
+    tensors = out.chosen, out.rank, out.top_ids, out.top, out.named, out.entropy
+    return (*map(address_or_null, tensors), out.top.shape[1], out.named.shape[1])
+
+
+def masks(out: SamplingMasks | None) -> Arguments:
+    if out is None:
+        return _absent(Masks)
+    return address(out.counts), address(out.token_ids), address(out.packed), out.token_ids.shape[1]
+
+
+def draft_logits(logits: Tensor | None, wide: bool) -> Arguments:
+    return (
+        _absent(DraftLogits)
+        if logits is None
+        else (address(logits), *logits.stride(), int(wide), 1)
+    )

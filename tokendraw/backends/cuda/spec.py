@@ -1,0 +1,143 @@
+"""What a kernel is compiled for. Everything else, settings and keys included, comes at run time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ...interface.config import SamplerConfig
+from ...interface.features import DEFAULT_ORDER, HISTORY_FEATURES, ORDERS, STATE_FEATURES
+from ...interface.limits import GROUP
+
+THREADS = 256
+# The steps of `kernels.support`. "first" finds the highest token that typical-p has left.
+STAGES = (
+    "min_p",
+    "top_k",
+    "top_p",
+    "typical_p",
+    "first",
+    "epsilon_cutoff",
+    "eta_cutoff",
+    "xtc",
+    "total",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """A kernel's one compile-time argument. Code for a feature that is off is left out."""
+
+    capacity: int = 0  # in groups; vocabularies that round up to the same one share kernels
+    aligned: bool = False  # rows are contiguous and can be read 16 bytes at a time
+    order: str = DEFAULT_ORDER
+    state: bool = False
+    history: bool = False
+    penalties: bool = False
+    bias: bool = False
+    constraints: bool = False
+    bans: bool = False  # or forced tokens: whatever the prepare kernel rules out
+    dry: bool = False
+    filters: bool = False
+    mode: str = ""  # of logprobs
+    entropy: bool = False
+    masks: bool = False
+    watermark: bool = False
+    float64: bool = False
+    speculation: bool = False
+    rejection: bool = False
+    tile: int = 128  # groups that a scan reads at a time
+    lanes: int = 32  # groups that a race opens at a time
+    span: int = 64  # groups that any other walk opens at a time
+
+    @classmethod
+    def of(cls, config: SamplerConfig) -> Spec:
+        features = set(config.features)
+        same = (
+            "penalties",
+            "bias",
+            "constraints",
+            "dry",
+            "filters",
+            "entropy",
+            "masks",
+            "watermark",
+            "speculation",
+            "rejection",
+        )
+        return cls(
+            capacity=-(-config.vocab_size // (THREADS * GROUP)) * THREADS,
+            order=config.order,
+            state=bool(features & STATE_FEATURES),
+            history=bool(features & HISTORY_FEATURES),
+            bans=bool(features & {"constraints", "grammar", "forcing"}),
+            mode=config.logprobs_mode if "logprobs" in features else "",
+            float64=config.watermark is not None and config.watermark.float64,
+            **{name: name in features for name in same},  # type: ignore[arg-type]
+        )
+
+    @property
+    def groups(self) -> int:
+        """The length of a tensor with an entry for each group."""
+        return 1 << (self.capacity - 1).bit_length()
+
+    @property
+    def featured(self) -> bool:
+        """Whether the draw takes the arguments that only the optional features use."""
+        return self.state or self.bans or self.logprobs or self.masks or self.rejection
+
+    @property
+    def sparse_edits(self) -> bool:
+        return self.penalties or self.bias or self.dry
+
+    @property
+    def edited(self) -> bool:
+        return self.sparse_edits or self.bans
+
+    @property
+    def unedited(self) -> Spec:
+        return replace(self, penalties=False, bias=False, dry=False, bans=False)
+
+    @property
+    def reported(self) -> Spec:
+        """For reading the logits that logprobs are of."""
+        return self.unedited if self.raw else self
+
+    @property
+    def prepared(self) -> bool:
+        return self.bans or self.dry or self.watermark
+
+    @property
+    def logprobs(self) -> bool:
+        return bool(self.mode)
+
+    @property
+    def raw(self) -> bool:
+        return self.mode == "raw"
+
+    @property
+    def processed(self) -> bool:
+        return self.mode == "processed"
+
+    @property
+    def supported(self) -> bool:
+        """Whether any row can need its exact support."""
+        return self.filters or self.masks or self.rejection or self.processed
+
+    @property
+    def moments(self) -> bool:
+        return self.filters or self.entropy
+
+    @property
+    def temperature_last(self) -> bool:
+        return ORDERS[self.order][-1] == "temperature"
+
+    @property
+    def min_p_first(self) -> bool:
+        return ORDERS[self.order].index("min_p") < ORDERS[self.order].index("top_k")
+
+    @property
+    def stages(self) -> int:
+        """The order's `STAGES`, four bits each and the first one lowest."""
+        names = [name for name in ORDERS[self.order] if name in STAGES]
+        names.insert(names.index("typical_p") + 1, "first")
+        return sum(STAGES.index(name) << 4 * place for place, name in enumerate([*names, "total"]))
