@@ -12,6 +12,8 @@ from .native import compiled, inlined
 from .records import Row
 from .row import ALL_TIES, Cutoff, from_ordinal, nth_tie, open_group, ordinal
 
+_BOUND_HALVINGS = 17  # the sign, the exponent and 8 bits: as fine as bfloat16
+
 
 @compiled
 def level_cutoff(softmax: Softmax, least_level: float) -> Cutoff:
@@ -26,6 +28,23 @@ def level_cutoff(softmax: Softmax, least_level: float) -> Cutoff:
         else:
             low = middle + 1
     return Cutoff(from_ordinal(low), ALL_TIES)
+
+
+@compiled
+def top_k_bound(row: Row, within: Cutoff, peak: np.float32, top_k: int) -> Cutoff:
+    """`within`, shortened as far as the maxima alone show to leave the first `top_k` tokens in."""
+    low, high = ordinal(within.logit), ordinal(peak)
+    for _ in range(_BOUND_HALVINGS if top_k < row.groups else 0):
+        middle, groups = (low + high + 1) >> 1, 0
+        for block in range(0, row.groups, GROUP):
+            groups += count(load(row.maxima, block) >= from_ordinal(middle))
+        if groups < top_k:
+            high = max(low, middle - 1)
+            continue
+        low = middle
+        if groups <= top_k + top_k // 4:
+            break
+    return Cutoff(from_ordinal(low), ALL_TIES) if from_ordinal(low) > within.logit else within
 
 
 @inlined

@@ -69,6 +69,22 @@ def invoke(typing: Any, address: Any, *arguments: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start to bring an address into the cache. Any address will do: it cannot fault."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target = builder.inttoptr(values[0], cgutils.voidptr_t)
+        for_reading, into_every_level, as_data = (cgutils.int32_t(n) for n in (0, 3, 1))
+        operands = [target, for_reading, into_every_level, as_data]
+        prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(function, operands)
+        return context.get_dummy_value()
+
+    return types.none(types.int64), emit
+
+
+@intrinsic
 def claim_next(typing: Any, counter: Any) -> Any:
     """Atomically add one to an int64, and return its earlier value."""
 

@@ -26,7 +26,7 @@ class Keys(NamedTuple):
 
 @inlined
 def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: int, k1: int) -> tuple[Any, Any, Any, Any]:
-    """For scalar counters, or for int64 lanes. Only the low 32 bits of each argument count."""
+    """For scalar counters, or for uint64 lanes. Only the low 32 bits of each argument count."""
     for _ in range(PHILOX_ROUNDS):
         a, b = (c0 & WORD) * PHILOX_MULTIPLIERS[0], (c2 & WORD) * PHILOX_MULTIPLIERS[1]
         c0, c1, c2, c3 = b >> 32 ^ c1 ^ k0, b, a >> 32 ^ c3 ^ k1, a

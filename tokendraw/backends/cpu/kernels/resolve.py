@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from .cutoffs import level_cutoff, prefix_cutoff, top_p_limit
+from .cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
 from .estimate import share_ahead, worth_estimating
 from .mass import Softmax, kept_mass, maxima_mass, softmax_at
 from .native import merged
@@ -32,6 +32,8 @@ def resolve(draw: Draw) -> int:
     if draw.top_k == 1 or draw.top_p == 0:
         return first
     cutoff = level_cutoff(softmax, math.log(draw.min_p) if draw.min_p > 0 else -np.inf)
+    if draw.top_k > 0:
+        cutoff = top_k_bound(row, cutoff, draw.peak, draw.top_k)
     token, logit = race(row, softmax, keys, cutoff, first)
     if token != first and 0 < draw.top_k < row.vocab_size:
         cutoff = prefix_cutoff(row, softmax, cutoff, draw.top_k, np.bool_(False))

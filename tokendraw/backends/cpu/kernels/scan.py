@@ -11,9 +11,11 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from .lanes import Lanes, convert, full, highest, load, store, view, where
-from .native import Pointer, address_of, compiled, inlined, pointer
+from .native import Pointer, address_of, compiled, inlined, pointer, prefetch
 from .records import as_row
 
+_CACHE_LINE = 64
+_LOOKAHEAD = 4096  # bytes; the CPU's own prefetcher stops at the end of each page
 _FLOAT16_INFINITY = 0x7C00
 _FLOAT32_INFINITY = 0x7F800000
 
@@ -62,6 +64,7 @@ def _widen(words: Lanes, infinity: int, width: int) -> Lanes:
 def reader_source(word: Any, infinity: int) -> tuple[Callable[..., int], Callable[..., int]]:
     """`scan` and `read` for one format, not yet compiled. Both take the address of a `Row`."""
     width = np.iinfo(word).bits
+    group_bytes = GROUP * width // 8
     sign = 1 << width - 1
     filler = infinity - sign  # -inf, for the lanes past the vocabulary
 
@@ -73,7 +76,10 @@ def reader_source(word: Any, infinity: int) -> tuple[Callable[..., int], Callabl
         keys = pointer(address_of(row.maxima), np.int32)
         store(keys, (groups - 1) // GROUP * GROUP, full(~infinity, np.int32))
         largest = full(0, word)
+        ahead = row.logits + _LOOKAHEAD
         for group in range(groups):
+            for line in range(0, group_bytes, _CACHE_LINE):
+                prefetch(ahead + group * group_bytes + line)
             words = _load_words(source, stride, vocab_size, group * GROUP, filler, spare)
             magnitude = words & (sign - 1)
             largest = where(magnitude > largest, magnitude, largest)

@@ -10,13 +10,14 @@ from ....interface.limits import GROUP
 from ....interface.state import COUNT_MASK, Integer, Real, Uses
 from ..kernels.lanes import Lanes, convert, full, highest, lane_numbers, load, store, where
 from ..kernels.masks import count, from_bits, true_lanes
-from ..kernels.native import address_of, advance, inlined, invoke, pointer
+from ..kernels.native import address_of, advance, inlined, invoke, pointer, prefetch
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw, as_row
 from ..kernels.row import open_group
 from .history import token_at
 
 BIASED, COUNTED, REPEATED = 1, 2, 4  # the bits of `Edits.kinds`
 _ALL_BANNED = -1
+_LOOKAHEAD = 32  # groups; a slot's counts are seldom in the cache, and are read in no pattern
 
 
 def edit(call_address: int, draw_address: int) -> int:
@@ -28,6 +29,9 @@ def edit(call_address: int, draw_address: int) -> int:
     for block in range(0, row.groups, GROUP):
         store(maxima, block, load(draw.raw.maxima, block))
     for group in range(row.groups):
+        if group + _LOOKAHEAD < row.groups and kinds[group + _LOOKAHEAD] & COUNTED:
+            prefetch(address_of(advance(edits.counts, (group + _LOOKAHEAD) * GROUP)))
+            prefetch(address_of(advance(edits.counts, (group + _LOOKAHEAD) * GROUP + GROUP // 2)))
         if banned[group] == _ALL_BANNED:
             maxima[group] = -np.inf
         elif kinds[group] or banned[group] or draw.raw_has_nan:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ....interface.features import LOGPROBS_MODES
 from ....interface.limits import GROUP
-from ..kernels.cutoffs import level_cutoff, prefix_cutoff
+from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound
 from ..kernels.masks import count, true_lanes
 from ..kernels.mass import level, softmax_at
 from ..kernels.native import Pointer, address_of, advance, inlined
@@ -52,7 +52,8 @@ def write_logprobs(call_address: int, draw_address: int) -> int:
         out.named[index * out.named_width + place] = named
     if wanted:
         top = advance(out.top, index * out.top_width)
-        likeliest = prefix_cutoff(row, softmax, cutoff, wanted, np.bool_(False))
+        bound = top_k_bound(row, cutoff, peak, wanted)
+        likeliest = prefix_cutoff(row, softmax, bound, wanted, np.bool_(False))
         top_ids = advance(out.top_ids, index * out.top_width)
         for place in range(_list_in_order(row, likeliest, wanted, top, top_ids)):
             top[place] = level(softmax, top[place]) - log_total

@@ -11,7 +11,7 @@ from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, exponents, weights
 from ..kernels.native import compiled
 from ..kernels.records import Row
-from ..kernels.row import Cutoff, kept, live_groups, open_group
+from ..kernels.row import ALL_TIES, Cutoff, kept, live_groups, open_group
 
 
 class Moments(NamedTuple):
@@ -26,7 +26,9 @@ def moments(row: Row, softmax: Softmax, cutoff: Cutoff) -> Moments:
         totals, products = full(0, np.float32), full(0, np.float32)
         for offset in true_lanes(live_groups(row, cutoff, block)):
             logits = open_group(row, block + offset)
-            weight = where(kept(cutoff, logits, block + offset), weights(softmax, logits), 0)
+            if cutoff.token != ALL_TIES:
+                logits = where(kept(cutoff, logits, block + offset), logits, -np.inf)
+            weight = where(logits >= cutoff.logit, weights(softmax, logits), 0)
             totals = totals + weight
             products = multiply_add(weight, exponents(softmax, logits), products)
         total, weighted = total + real_total(totals), weighted + real_total(products)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_p_limit
+from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
 from ..kernels.mass import kept_mass, softmax_at
 from ..kernels.native import compiled, invoke
 from ..kernels.records import Call, Draw, as_call, as_draw
@@ -32,6 +32,7 @@ def find_support(call_address: int, draw_address: int) -> int:
         elif step == Step.MIN_P.value and draw.min_p > 0:
             narrow(draw, level_cutoff(softmax, math.log(draw.min_p)))
         elif step == Step.TOP_K.value and 0 < draw.top_k < row.vocab_size:
+            cutoff = top_k_bound(row, cutoff, draw.peak, draw.top_k)
             narrow(draw, prefix_cutoff(row, softmax, cutoff, draw.top_k, np.bool_(False)))
         elif step == Step.TOP_P.value and draw.top_p < 1:
             limit = top_p_limit(kept_mass(row, softmax, cutoff), draw.top_p)

@@ -10,7 +10,7 @@ from ....interface.noise import WORD, Purpose
 from ....interface.prf import CONTEXT_DOMAIN, TOKEN_DOMAIN
 from ....interface.state import Integer, Real, Uses
 from ....interface.watermark import SCOPES
-from ..kernels.lanes import convert, full, lane_numbers, load
+from ..kernels.lanes import convert, full, lane_numbers, load, view
 from ..kernels.masks import to_bits, true_lanes
 from ..kernels.mass import level, softmax_at, weights
 from ..kernels.native import address_of, compiled, inlined
@@ -103,10 +103,10 @@ def _token_noise(stream: _Stream, token: int) -> float:
 @compiled
 def _sieve(stream: _Stream, first_group: int, most_noise: float) -> int:
     """A bit for each hash in four groups, set if one of its tokens may have so little noise."""
-    counters = convert(lane_numbers() + first_group * _HASHES_PER_GROUP, np.int64)
-    c1, c2, c3 = full(stream.c1, np.int64), full(stream.c2, np.int64), full(stream.c3, np.int64)
+    counters = view(convert(lane_numbers(), np.int64), np.uint64) + first_group * _HASHES_PER_GROUP
+    c1, c2, c3 = full(stream.c1, np.uint64), full(stream.c2, np.uint64), full(stream.c3, np.uint64)
     a, b, c, d = philox(counters, c1, c2, c3, stream.k0, stream.k1)
-    least = int((1 - min(most_noise, 1.0)) * 2.0**32) - 2**9  # -log u >= 1 - u
+    least = max(0, int((1 - min(most_noise, 1.0)) * 2.0**32) - 2**9)  # -log u >= 1 - u
     return to_bits((a >= least) | (b >= least) | (c >= least) | (d >= least))
 
 
