@@ -1,5 +1,6 @@
 import io
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,6 +41,17 @@ def test_ids_are_read_as_people_save_them(cli, file, content, encoding):
     due = {name: CASE[name] for name in ("score", "p_value", "num_scored_tokens", "is_watermarked")}
     assert (status, err) == (0, "")
     assert json.loads(out) == pytest.approx(due, rel=1e-9, abs=0)
+
+
+def test_a_text_scores_the_same_however_it_was_copied(cli, file, monkeypatch):
+    pytest.importorskip("transformers")
+    by_character = SimpleNamespace(encode=lambda text, **_: [*map(ord, text)])
+    monkeypatch.setattr("tokendraw.cli.model.load_tokenizer", lambda name: by_character)
+    due = cli("detect", file(str(by_character.encode(" caf\xe9 au\nlait"))), "--ids", "--json")[1]
+    copied = " cafe\u0301\xa0au\r\nlait\r\n  \r\n"
+    assert cli("detect", file(copied, encoding="utf-8-sig"), "--json")[1] == due
+    legacy = file(" caf\xe9 au\nlait", encoding="cp1252")
+    assert cli("detect", legacy, "--json", "--encoding", "cp1252")[1] == due
 
 
 def test_stdin_is_read_and_the_verdict_is_one_line(cli, monkeypatch):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import unicodedata
 import warnings
 from dataclasses import asdict
 
@@ -72,7 +73,9 @@ def _parse_ids(text: str, label: str) -> list[int]:
 
 
 def _tokenize(text: str, model: str) -> list[int]:
-    if not text.strip():
+    # Models seldom write these forms, and copying that adds them would hide the mark.
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").rstrip()
+    if not text:
         return []
     if re.fullmatch(r"[\d\s,\[\]]+", text):
         warnings.warn("the text has only numbers; if they are token ids, give --ids", stacklevel=1)
