@@ -38,7 +38,7 @@ def weigh_drafts_kernel(
     row = open_row(logits.start, offset, logits.column_stride, index, rows.vocab, scratch, SPEC)
     for first in range(start, tl.where(has_draft, stop, start), SPEC.tile):
         group = first + tl.arange(0, SPEC.tile)
-        x = within_vocabulary(row, group, widen(fetch_logits(row, group)))
+        x = within_vocabulary(row, group, widen(fetch_logits(row, group, SPEC)))
         maximum = max_or_nan(x, 1)
         finite = tl.maximum(tl.minimum(maximum, LARGEST), -LARGEST)
         mass = group_sums(tl.exp2(tl.minimum((x - finite[:, None]) * LOG2E, 0.0)))

@@ -22,7 +22,7 @@ from .edits import load_edits
 from .primitives import GROUP, whole
 from .rejection import locate_draft
 from .resolve import resolve
-from .row import Row, fetch_logits
+from .row import Row, fetch_logits, viewed
 from .scan import Job, scan
 from .settings import load_filters, load_settings, make_plan
 from .survey import CANDIDATES
@@ -54,6 +54,7 @@ def open_row(
         readable,
         groups,
         summaries,
+        scratch.maxima,
         scratch.listed + summaries,
         candidates,
         whole(0),
@@ -97,7 +98,7 @@ def draw_kernel(
         SPEC,
     )
     # The first logits are on their way before the settings, which take two loads in a row.
-    fetched = fetch_logits(row, first + tl.arange(0, SPEC.tile))
+    fetched = fetch_logits(row, first + tl.arange(0, SPEC.tile), SPEC)
     settings = load_settings(index, rows, state, SPEC)
     filters = load_filters(settings, state, SPEC)
     has_draft = whole(0) != 0
@@ -107,17 +108,7 @@ def draw_kernel(
     job = Job(settings, filters, plan, load_mark(index, more, SPEC), scratch, more)
     if SPEC.edited:
         edits = load_edits(index, settings, rows.vocab, state, extras, more, SPEC)
-        row = Row(
-            row.logits,
-            row.stride,
-            row.vocab,
-            row.readable,
-            row.groups,
-            row.summaries,
-            row.listed,
-            row.candidates,
-            edits,
-        )
+        row = viewed(row, row.maxima, edits)
     scan(row, job, fetched, first, stop, SPEC)
 
     tl.debug_barrier()  # all of this program's summaries are written before it reports

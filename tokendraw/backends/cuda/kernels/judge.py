@@ -14,7 +14,7 @@ from ....interface import limits
 from .primitives import INF, LARGEST, NO_ID, SMALLEST_NORMAL, total
 from .row import Cut, Row, Scale, from_top, weight
 from .settings import Settings
-from .survey import WEIGH, by_logit, survey
+from .survey import weigh_window
 
 _MARGIN = tl.constexpr(limits.TOP_P_MARGIN)
 _WEIGHTLESS = tl.constexpr(31.0)  # this far under the peak, in temperatures, a token adds no mass
@@ -84,16 +84,13 @@ def judge(
     if not kept:
         least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
         if least_ahead < share * bracket.most:
-            kept, bracket = _judge_by_probing(
-                row, maxima, scale, k, share, floor, bracket, winner, SPEC
-            )
+            kept, bracket = _judge_by_probing(row, scale, k, share, floor, bracket, winner, SPEC)
     return kept, bracket
 
 
 @triton.jit
 def _judge_by_probing(
     row: Row,
-    maxima: tl.tensor,
     scale: Scale,
     k: tl.tensor,
     share: tl.tensor,
@@ -110,8 +107,7 @@ def _judge_by_probing(
     probes = 0
     undecided, kept = True, False
     while undecided:
-        found = survey(row, maxima, scale, from_top(cut), by_logit(from_top(cut)), WEIGH, SPEC)
-        tokens, mass = found.tokens, found.mass
+        tokens, mass, _ = weigh_window(row, scale, from_top(cut), SPEC)
         probe = Probe(cut.logit, tokens, mass)
         if probes == 0:
             ahead = probe

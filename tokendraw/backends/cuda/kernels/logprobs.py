@@ -14,6 +14,7 @@ from .primitives import (
     SMALLEST_NORMAL,
     max_or_nan,
     real,
+    shared,
     unpack,
     whole,
 )
@@ -26,15 +27,17 @@ from .row import (
     from_top,
     is_ahead,
     level,
+    load_maxima,
     load_summaries,
     logit_of,
     logits_of,
     make_scale,
+    viewed,
 )
 from .scan import Job
 from .search import find_band
 from .support import Support, summed, summed_moment
-from .survey import CANDIDATES, HAS_START, MOMENT, WEIGH, by_logit, survey
+from .survey import CANDIDATES, by_logit, load_candidates, weigh_window
 
 _BLOCK = tl.constexpr(256)
 
@@ -55,13 +58,11 @@ def blank_logprobs(index: tl.tensor, reports: Reports, SPEC: tl.constexpr) -> No
     tl.debug_barrier()
 
 
-@triton.jit
+@shared
 def report_logprobs(
     index: tl.tensor,
     row: Row,
     job: Job,
-    maxima: tl.tensor,
-    peak: tl.tensor,
     support: Support,
     token: tl.tensor,
     extras: Extras,
@@ -72,8 +73,9 @@ def report_logprobs(
     VIEW: tl.constexpr = SPEC.reported
     temperature = real(1) if SPEC.raw else job.settings.temperature
     if SPEC.raw and SPEC.edited:
-        maxima = load_summaries(job.more.raw_maxima, row, job.plan.reported, -INF, SPEC)
-        peak = max_or_nan(maxima, 0)
+        row = viewed(row, job.more.raw_maxima, row.edits)
+    maxima = load_maxima(row, SPEC)
+    peak = max_or_nan(maxima, 0)
     if peak > -INF:
         window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
         scale = make_scale(peak, temperature)
@@ -90,15 +92,13 @@ def report_logprobs(
                 moments = load_summaries(job.more.report_moments, row, job.plan.reported, 0.0, SPEC)
                 moment = summed_moment(maxima, masses, moments, scale)
         else:
-            work: tl.constexpr = WEIGH | MOMENT * SPEC.entropy
-            found = survey(row, maxima, scale, window, by_logit(window), work, VIEW)
-            mass, moment = found.mass, found.moment
+            _, mass, moment = weigh_window(row, scale, window, VIEW)
         log_mass = tl.log2(mass)
         if SPEC.entropy:
             tl.store(reports.entropy + index, (log_mass - moment / mass) * LN2)
         chosen = Cut(logit_of(row, token, VIEW), token)
         tl.store(reports.chosen + index, _logprobs(chosen.logit, token, window, scale, log_mass))
-        _report_order(index, row, job, maxima, window, scale, log_mass, chosen, reports, VIEW)
+        _report_order(index, row, job, window, scale, log_mass, chosen, reports, VIEW)
         _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
 
 
@@ -124,7 +124,6 @@ def _report_order(
     index: tl.tensor,
     row: Row,
     job: Job,
-    maxima: tl.tensor,
     window: Window,
     scale: Scale,
     log_mass: tl.tensor,
@@ -136,8 +135,8 @@ def _report_order(
     rank, unlisted, stop = whole(0), job.plan.logprobs, window.stop
     while unlisted > 0:
         left = Window(window.start, stop)
-        band = find_band(row, maxima, scale, left, by_logit(left), unlisted, real(INF), 0, SPEC)
-        x, tag = unpack(band.packed)
+        band = find_band(row, scale, left, by_logit(left), unlisted, real(INF), 0, SPEC)
+        x, tag = unpack(load_candidates(row, band.tokens))
         place = band.tokens_ahead + tl.arange(0, CANDIDATES)
         found = tl.arange(0, CANDIDATES) < band.tokens
         entry, listed = index * reports.top_width + place, found & (place < unlisted)
@@ -148,8 +147,7 @@ def _report_order(
         )
         unlisted, stop = band.tokens_ahead, band.start
     if (rank == 0) & _inside(chosen.logit, chosen.token, window):
-        ahead = Window(window.start, chosen)
-        rank = survey(row, maxima, scale, ahead, by_logit(ahead), HAS_START, SPEC).tokens + 1
+        rank = weigh_window(row, scale, Window(window.start, chosen), SPEC)[0] + 1
     tl.store(reports.rank + index, rank)
 
 

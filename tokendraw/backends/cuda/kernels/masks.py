@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from .arguments import Int, Logits, Longs, Masks
-from .primitives import GROUP, INF, whole, widen
-from .row import Row, Window, fetch, in_window, reaches, values
+from .primitives import GROUP, INF, shared, whole, widen
+from .row import Row, Window, fetch, in_window, load_maxima, reaches, values
 from .walk import list_groups, listed_groups
 
 PACKED_AT_A_TIME = tl.constexpr(4096)
@@ -25,16 +25,16 @@ def _bytes_of(kept: tl.tensor) -> tl.tensor:
     return tl.sum(kept.to(tl.int32) << tl.arange(0, 8), len(kept.shape) - 1).to(tl.int8)
 
 
-@triton.jit
+@shared
 def report_mask(
-    index: tl.tensor, row: Row, maxima: tl.tensor, window: Window, masks: Masks, SPEC: tl.constexpr
+    index: tl.tensor, row: Row, window: Window, masks: Masks, SPEC: tl.constexpr
 ) -> None:
     size = tl.cdiv(row.vocab, 8)
     packed = masks.packed + index * size
     for start in range(0, size, PACKED_AT_A_TIME):
         place = start + tl.arange(0, PACKED_AT_A_TIME)
         tl.store(packed + place, 0, place < size)
-    listed = list_groups(row.listed, reaches(maxima, window.stop))
+    listed = list_groups(row.listed, reaches(load_maxima(row, SPEC), window.stop))
     for done in range(0, listed, SPEC.span):
         group = listed_groups(row.listed, done, listed, SPEC.span)
         kept = in_window(values(row, group, fetch(row, group, SPEC), SPEC), group, window, True)

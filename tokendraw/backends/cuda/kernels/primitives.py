@@ -14,6 +14,10 @@ LN2 = tl.constexpr(0.6931471805599453)
 LOG2E = tl.constexpr(1.4426950408889634)
 SMALLEST_NORMAL = tl.constexpr(2.0**-126)
 
+# For large stages, which take and return scalars only. Triton's time to compile a function grows
+# with the cube of its size, so these are called and not inlined.
+shared = triton.jit(noinline=True)
+
 if triton.knobs.runtime.interpret:
     # The interpreter has no inline assembly, and runs a custom reduction element by element.
 

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from .arguments import DraftLogits
 from .noise import least_noise
-from .primitives import GROUP, INF, NO_GROUP, NO_ID, log2, real, tokens_of, whole
+from .primitives import GROUP, INF, NO_GROUP, NO_ID, log2, real, shared, tokens_of, whole
 from .rejection import Proposal, lacking_levels
 from .row import Row, Scale, Window, fetch, in_window, level, load_summaries, reaches, values
 from .scan import Job
@@ -20,6 +20,22 @@ _SLACK = tl.constexpr(2.0**-6)  # covers rounding, and the bits that a bound giv
 @triton.jit
 def first_in_order(row: Row, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     group = tl.min(tl.where(maxima == peak, tl.arange(0, SPEC.groups), NO_ID), 0)
+    if SPEC.edited:
+        token = _first_in_edited_group(row, group, peak, SPEC)
+    else:
+        token = _first_in_group(row, group, peak, SPEC)
+    return token
+
+
+@shared
+def _first_in_edited_group(
+    row: Row, group: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    return _first_in_group(row, group, peak, SPEC)
+
+
+@triton.jit
+def _first_in_group(row: Row, group: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     group += tl.zeros((1,), tl.int32)
     x = values(row, group, fetch(row, group, SPEC), SPEC)
     return tl.min(tl.min(tl.where(x == peak, tokens_of(group), NO_ID), 1), 0)

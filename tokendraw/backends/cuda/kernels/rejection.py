@@ -9,7 +9,18 @@ from .arguments import DraftLogits, Extras
 from .columns import PURPOSE
 from .history import draft_place
 from .noise import coin
-from .primitives import INF, SMALLEST_NORMAL, log2, max_or_nan, real, tokens_of, total, whole, widen
+from .primitives import (
+    INF,
+    SMALLEST_NORMAL,
+    log2,
+    max_or_nan,
+    real,
+    shared,
+    tokens_of,
+    total,
+    whole,
+    widen,
+)
 from .row import Row, Scale, Window, is_ahead, load_summaries, logit_of, make_scale, weight
 from .scan import Job
 
@@ -53,7 +64,7 @@ def no_proposal(scale: Scale) -> Proposal:
     return Proposal(whole(0) != 0, whole(0), tl.zeros((), tl.int64), scale, real(0))
 
 
-@triton.jit
+@shared
 def judge_draft(
     index: tl.tensor,
     row: Row,

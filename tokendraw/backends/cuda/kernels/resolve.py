@@ -47,7 +47,7 @@ def resolve(
             floor = sigma_floor(row, job, maxima, peak, SPEC)
             if SPEC.supported and plan.supported:
                 weigh = has_draft | ((plan.logprobs >= 0) & ~plan.reported)
-                support = find_support(row, job, maxima, masses, support.first, floor, weigh, SPEC)
+                support = find_support(row, job, support.first, floor, weigh, SPEC)
             token = draw_token(
                 index,
                 row,
@@ -66,11 +66,11 @@ def resolve(
                 support = _including(row, support, token, SPEC)
         window = support.window
         if SPEC.logprobs and plan.logprobs >= 0:
-            report_logprobs(index, row, job, maxima, peak, support, token, extras, reports, SPEC)
+            report_logprobs(index, row, job, support, token, extras, reports, SPEC)
     tl.store(results.tokens + index, token)
     tl.store(results.statuses + index, status)
     if SPEC.masks:
-        report_mask(index, row, maxima, window, masks, SPEC)
+        report_mask(index, row, window, masks, SPEC)
 
 
 @triton.jit

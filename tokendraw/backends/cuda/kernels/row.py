@@ -15,6 +15,7 @@ from .primitives import (
     pinned,
     real,
     rounded_up,
+    shared,
     tokens_of,
     whole,
     widen,
@@ -28,6 +29,7 @@ class Row(NamedTuple):
     readable: tl.tensor  # the vocabulary, rounded up to whole vectors where those are loaded
     groups: tl.tensor
     summaries: tl.tensor  # where its run starts in each part of the scratch that goes by group
+    maxima: tl.tensor  # that part of the scratch
     listed: tl.tensor
     candidates: tl.tensor
     edits: Edits
@@ -60,15 +62,33 @@ class Window(NamedTuple):
 
 
 @triton.jit
-def fetch_logits(row: Row, group: tl.tensor) -> tl.tensor:
+def viewed(row: Row, maxima: tl.tensor, edits: Edits) -> Row:
+    return Row(
+        row.logits,
+        row.stride,
+        row.vocab,
+        row.readable,
+        row.groups,
+        row.summaries,
+        maxima,
+        row.listed,
+        row.candidates,
+        edits,
+    )
+
+
+@triton.jit
+def fetch_logits(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     token = tokens_of(group)
-    return tl.load(row.logits + token * row.stride, token < row.readable, -INF)
+    return tl.load(
+        row.logits + (token if SPEC.aligned else token * row.stride), token < row.readable, -INF
+    )
 
 
 @triton.jit
 def fetch(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> Fetched:
     """Start loading these groups, [groups, 64], for `values`. NO_GROUP loads nothing."""
-    logits = fetch_logits(row, group)
+    logits = fetch_logits(row, group, SPEC)
     return Fetched(logits, fetch_counts(row.edits, group) if SPEC.penalties else logits)
 
 
@@ -103,6 +123,15 @@ def logits_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    if SPEC.edited:
+        logit = _edited_logit_of(row, token, SPEC)
+    else:
+        logit = widen(tl.load(row.logits + token * row.stride))
+    return logit
+
+
+@shared
+def _edited_logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     return tl.max(logits_of(row, token + tl.zeros((1,), tl.int32), SPEC), 0)
 
 
@@ -150,6 +179,11 @@ def load_summaries(
     loaded = tl.load(part + row.summaries + group, group < tl.where(stored, row.groups, 0), other)
     # A bound known at compile time lets the compiler drop the work on most of the unused groups.
     return tl.where(group < SPEC.capacity, loaded, other)
+
+
+@triton.jit
+def load_maxima(row: Row, SPEC: tl.constexpr) -> tl.tensor:
+    return load_summaries(row.maxima, row, row.groups > 0, -INF, SPEC)
 
 
 @triton.jit

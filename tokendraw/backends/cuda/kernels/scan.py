@@ -18,6 +18,7 @@ from .primitives import (
     log2,
     max_or_nan,
     real,
+    shared,
     widen,
 )
 from .row import Row, fetch, fetch_logits, values, within_vocabulary
@@ -47,7 +48,7 @@ def scan(
     for first in range(start, tl.where(job.plan.valid, stop, start), SPEC.tile):
         group = first + tl.arange(0, SPEC.tile)
         following = tl.where(stop > first + SPEC.tile, first + SPEC.tile, NO_GROUP)
-        x, fetched = widen(fetched), fetch_logits(row, following + tl.arange(0, SPEC.tile))
+        x, fetched = widen(fetched), fetch_logits(row, following + tl.arange(0, SPEC.tile), SPEC)
         if row.vocab < (first + SPEC.tile) * GROUP:
             x = within_vocabulary(row, group, x)
         maximum = max_or_nan(x, 1)
@@ -63,7 +64,7 @@ def scan(
         _amend(row, job, start, stop, SPEC)
 
 
-@triton.jit
+@shared
 def _amend(row: Row, job: Job, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr) -> None:
     """Summarise again, edited, the few groups that a bias or a penalty touches."""
     every = tl.arange(0, SPEC.groups)

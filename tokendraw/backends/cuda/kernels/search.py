@@ -6,15 +6,23 @@ import triton
 import triton.language as tl
 
 from .floors import top_k_floor
-from .primitives import LARGEST, NO_ID, from_fixed, real, to_fixed, unpack, whole
-from .row import Cut, Row, Scale, Window, earlier, is_ahead, level, weight
-from .survey import CANDIDATES, GATHER, HAS_START, RANGE, Typical, sorted_candidates, survey
+from .primitives import LARGEST, NO_ID, from_fixed, real, shared, to_fixed, unpack, whole
+from .row import Cut, Row, Scale, Window, earlier, is_ahead, level, load_maxima, weight
+from .survey import (
+    CANDIDATES,
+    GATHER,
+    HAS_START,
+    RANGE,
+    Typical,
+    load_candidates,
+    sort_candidates,
+    survey,
+)
 
 
 class Band(NamedTuple):
-    """A run of the order that is short enough to sort, and what of the window lies ahead of it."""
+    """A run of the order that lies sorted among the candidates, and what of the window lies ahead of it."""
 
-    packed: tl.tensor
     tokens: tl.tensor
     start: Cut
     tokens_ahead: tl.tensor
@@ -27,10 +35,9 @@ class Selection(NamedTuple):
     mass: tl.tensor
 
 
-@triton.jit
+@shared
 def find_band(
     row: Row,
-    maxima: tl.tensor,
     scale: Scale,
     window: Window,
     typical: Typical,
@@ -44,6 +51,7 @@ def find_band(
     Probes go down by the groups' maxima until one holds enough, and then bisect: by logit, and
     among equal logits by id. Each bisection halves a range of floats or of ids, or finds its ends.
     """
+    maxima = load_maxima(row, SPEC)
     start, stop = window.start, window.stop
     tokens_ahead, mass_ahead = whole(0), real(0)
     reach = tl.where(most_tokens < row.vocab, tl.maximum(most_tokens, 16), 48)
@@ -84,7 +92,8 @@ def find_band(
         probe = stop
         if (left > CANDIDATES) & (found.tokens > 0):
             probe = _between(start, stop, least, most, row.vocab)
-    return Band(sorted_candidates(row, left), left, start, tokens_ahead, mass_ahead)
+    sort_candidates(row, left)
+    return Band(left, start, tokens_ahead, mass_ahead)
 
 
 @triton.jit
@@ -99,10 +108,11 @@ def _between(start: Cut, stop: Cut, least: tl.tensor, most: tl.tensor, vocab: tl
 
 @triton.jit
 def select(
-    band: Band, scale: Scale, typical: Typical, most_tokens: tl.tensor, limit: tl.tensor
+    row: Row, band: Band, scale: Scale, typical: Typical, most_tokens: tl.tensor, limit: tl.tensor
 ) -> Selection:
     """Keep up to `most_tokens`, while the mass ahead is under `limit`. The first always stays."""
-    keys, tag = unpack(band.packed)
+    packed = load_candidates(row, band.tokens)
+    keys, tag = unpack(packed)
     place = tl.arange(0, CANDIDATES)
     weights = weight(keys, scale)
     if typical.active:
@@ -112,7 +122,7 @@ def select(
     kept = (under & (place < tl.minimum(band.tokens, most_tokens - band.tokens_ahead))) | (
         place == 0
     )
-    logit, last_tag = unpack(tl.min(tl.where(kept, band.packed, 2**63 - 1), 0))
+    logit, last_tag = unpack(tl.min(tl.where(kept, packed, 2**63 - 1), 0))
     # An empty band means that the window ran out ahead of it.
     empty = band.tokens == 0
     last = Cut(

@@ -8,7 +8,7 @@ from .primitives import INF, NO_ID, from_fixed, to_fixed, unpack, whole
 from .row import Cut, Row, Scale, from_top, level, weight
 from .scores import Noise, best_of, score
 from .settings import Settings
-from .survey import CANDIDATES, GATHER, by_logit, sorted_candidates, survey
+from .survey import CANDIDATES, GATHER, by_logit, load_candidates, sort_candidates, survey
 
 
 @triton.jit
@@ -28,7 +28,8 @@ def draw_from_shortlist(
     count = survey(row, maxima, scale, window, by_logit(window), GATHER, SPEC).tokens
     winner = whole(-1)
     if count <= CANDIDATES:
-        x, tag = unpack(sorted_candidates(row, count))
+        sort_candidates(row, count)
+        x, tag = unpack(load_candidates(row, count))
         rank = tl.arange(0, CANDIDATES)
         kept = rank < tl.minimum(count, settings.top_k)
         if settings.top_p < 1:

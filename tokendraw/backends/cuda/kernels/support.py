@@ -12,7 +12,7 @@ from .columns import PURPOSE, STAGE
 from .floors import min_p_floor
 from .judge import top_p_share
 from .noise import coin
-from .primitives import INF, LARGEST, NO_ID, SMALLEST_NORMAL, real, total, whole
+from .primitives import INF, LARGEST, NO_ID, SMALLEST_NORMAL, real, shared, total, whole
 from .row import (
     Cut,
     Row,
@@ -23,6 +23,7 @@ from .row import (
     is_ahead,
     least_logit,
     level,
+    load_maxima,
     load_summaries,
     logit_of,
     make_scale,
@@ -30,7 +31,7 @@ from .row import (
 )
 from .scan import Job
 from .search import find_band, select
-from .survey import HAS_START, MOMENT, TYPICAL, WEIGH, Typical, by_logit, survey
+from .survey import TYPICAL, WEIGH, Typical, weigh_window
 
 _UNKNOWN, _MASS, _MASS_AND_MOMENT = (tl.constexpr(known) for known in range(3))
 
@@ -60,12 +61,10 @@ def summed_moment(
     return total((moments + levels * masses) * tl.exp2(levels))
 
 
-@triton.jit
+@shared
 def find_support(
     row: Row,
     job: Job,
-    maxima: tl.tensor,
-    masses: tl.tensor,
     first: Cut,
     floor: tl.tensor,
     weigh: tl.tensor,
@@ -77,6 +76,8 @@ def find_support(
     window = from_top(Cut(floor, whole(NO_ID)))
     mass, moment, known = real(0), real(0), whole(_UNKNOWN)
     if job.plan.weighed & (floor == -LARGEST) & (filters.temperature >= SMALLEST_NORMAL):
+        maxima = load_maxima(row, SPEC)
+        masses = load_summaries(job.scratch.masses, row, job.plan.weighed, 0.0, SPEC)
         mass, known = summed(maxima, masses, scale), whole(_MASS)
         if SPEC.filters and job.plan.moments:
             moments = load_summaries(job.more.moments, row, job.plan.moments, 0.0, SPEC)
@@ -91,12 +92,11 @@ def find_support(
                     known = whole(_UNKNOWN)
                 scale = make_scale(first.logit, settings.temperature)
             if known < needed:
-                work: tl.constexpr = WEIGH | HAS_START | MOMENT * SPEC.moments
-                found = survey(row, maxima, scale, window, by_logit(window), work, SPEC)
-                mass, moment, known = found.mass, found.moment, whole(_MASS_AND_MOMENT)
+                _, mass, moment = weigh_window(row, scale, window, SPEC)
+                known = whole(_MASS_AND_MOMENT)
             if stage != STAGE.TOTAL:
                 window, first, mass, known = _filter(
-                    stage, row, job, maxima, scale, window, first, mass, moment, known, SPEC
+                    stage, row, job, scale, window, first, mass, moment, known, SPEC
                 )
     support = Support(window, first, mass, moment)
     if settings.temperature == 0:
@@ -137,7 +137,6 @@ def _filter(
     stage: tl.tensor,
     row: Row,
     job: Job,
-    maxima: tl.tensor,
     scale: Scale,
     window: Window,
     first: Cut,
@@ -184,8 +183,8 @@ def _filter(
         if typical.active:
             searched = from_top(Cut(real(-LARGEST), whole(NO_ID)))
         work: tl.constexpr = WEIGH | TYPICAL * SPEC.filters
-        band = find_band(row, maxima, scale, searched, typical, most_tokens, limit, work, SPEC)
-        chosen = select(band, scale, typical, most_tokens, limit)
+        band = find_band(row, scale, searched, typical, most_tokens, limit, work, SPEC)
+        chosen = select(row, band, scale, typical, most_tokens, limit)
         if (stage == STAGE.TOP_K) | (stage == STAGE.TOP_P):
             stop, mass, known = (
                 Cut(chosen.last.logit, chosen.last.token + 1),

@@ -6,8 +6,19 @@ import triton
 import triton.language as tl
 
 from ..spec import THREADS
-from .primitives import INF, LARGEST, from_fixed, group_sums, pack, real, to_fixed, tokens_of, whole
-from .row import Row, Scale, Window, fetch, in_window, level, reaches, values
+from .primitives import (
+    INF,
+    LARGEST,
+    from_fixed,
+    group_sums,
+    pack,
+    real,
+    shared,
+    to_fixed,
+    tokens_of,
+    whole,
+)
+from .row import Row, Scale, Window, fetch, in_window, level, load_maxima, reaches, values
 from .walk import list_groups, listed_groups
 
 CANDIDATES = tl.constexpr(THREADS)  # the length of a row's list of them
@@ -97,14 +108,24 @@ def survey(
     )
 
 
+@shared
+def weigh_window(
+    row: Row, scale: Scale, window: Window, SPEC: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The number of tokens in a window, their mass, and its moment if the config has a use for it."""
+    WORK: tl.constexpr = WEIGH | HAS_START * SPEC.filters | MOMENT * SPEC.moments
+    found = survey(row, load_maxima(row, SPEC), scale, window, by_logit(window), WORK, SPEC)
+    return found.tokens, found.mass, found.moment
+
+
 @triton.jit
 def by_logit(window: Window) -> Typical:
     return Typical(whole(0) != 0, real(0), window)
 
 
 @triton.jit
-def sorted_candidates(row: Row, count: tl.tensor) -> tl.tensor:
-    """The gathered tokens in order, and then zeros. Each thread ranks one against all."""
+def sort_candidates(row: Row, count: tl.tensor) -> None:
+    """Put the gathered tokens in order. Each thread ranks one against all."""
     place = tl.arange(0, CANDIDATES)
     tl.debug_barrier()
     own = tl.load(row.candidates + place, place < count, 0)
@@ -116,4 +137,9 @@ def sorted_candidates(row: Row, count: tl.tensor) -> tl.tensor:
     tl.debug_barrier()
     tl.store(row.candidates + rank, own, place < count)
     tl.debug_barrier()
+
+
+@triton.jit
+def load_candidates(row: Row, count: tl.tensor) -> tl.tensor:
+    place = tl.arange(0, CANDIDATES)
     return tl.load(row.candidates + place, place < count, 0)
