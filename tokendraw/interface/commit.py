@@ -9,6 +9,8 @@ from .limits import GROUP
 from .result import Status
 from .state import COUNT_MASK, SPILL, Integer, RequestState, Uses
 
+_FLAT_ENTRIES = 2**31  # some devices index in 32 bits, so a larger tensor goes by whole rows
+
 
 class Commit(NamedTuple):
     """One `RequestTable.commit`. All tensors are contiguous, and none has been read on the host.
@@ -92,8 +94,15 @@ def _count(
 
 
 def _get(by_slot: Tensor, slots: Tensor, columns: Tensor) -> Tensor:
+    if by_slot.numel() > _FLAT_ENTRIES:
+        return by_slot.index_select(0, slots).gather(1, columns[:, None])[:, 0]
     return by_slot.view(-1).index_select(0, slots * by_slot.shape[1] + columns)
 
 
 def _put(by_slot: Tensor, slots: Tensor, columns: Tensor, values: Tensor) -> None:
-    by_slot.view(-1).index_copy_(0, slots * by_slot.shape[1] + columns, values.to(by_slot.dtype))
+    values = values.to(by_slot.dtype)
+    if by_slot.numel() > _FLAT_ENTRIES:
+        rows = by_slot.index_select(0, slots).scatter_(1, columns[:, None], values[:, None])
+        by_slot.index_copy_(0, slots, rows)
+    else:
+        by_slot.view(-1).index_copy_(0, slots * by_slot.shape[1] + columns, values)

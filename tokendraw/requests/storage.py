@@ -19,6 +19,7 @@ Rows = dict[str, np.ndarray]  # by field of `RequestState`: the start of one slo
 _LARGEST_DRY_PENALTY = 1e37
 
 
+@torch.inference_mode(False)  # compiled code that reads the state is specialised on that
 def allocate_state(config: SamplerConfig, device: torch.device) -> RequestState | None:
     """Room for the features that the config lists, or None if they need none."""
     features = set(config.features)
@@ -128,12 +129,18 @@ def write_slot(state: RequestState, slot: int, rows: Rows) -> None:
 def copy_slot(state: RequestState, source: int, target: int) -> None:
     for field in fields(state):
         if isinstance(tensor := getattr(state, field.name), Tensor):
-            tensor[target].copy_(tensor[source])
+            _copy(tensor[target], tensor[source])
 
 
 def upload(target: Tensor, values: np.ndarray | Sequence[float]) -> None:
     """Copy fresh host values to the device without waiting for it."""
-    target.copy_(torch.as_tensor(values, dtype=target.dtype, device="cpu"), non_blocking=True)
+    _copy(target, torch.as_tensor(values, dtype=target.dtype, device="cpu"))
+
+
+def _copy(target: Tensor, source: Tensor) -> None:
+    if target.dtype == torch.int16:  # Gaudi does not copy it, and counts come in whole groups
+        target, source = target.view(torch.int32), source.view(torch.int32)
+    target.copy_(source, non_blocking=True)
 
 
 def _reals(params: SamplingParams, watermark: Watermark | None) -> np.ndarray:
