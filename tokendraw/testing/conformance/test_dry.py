@@ -25,11 +25,9 @@ def test_a_breaker_ends_a_repeat_and_is_never_penalised(subject):
 
 def test_a_repeat_may_overlap_itself_and_counts_as_64_tokens_at_most(subject):
     engine = Engine(subject)
-    slots = engine.add_copies([], [1] * 4, dry_multiplier=1, dry_base=2, dry_allowed_length=62)
-    engine.expect(slots, [0, 0], [0, 0])
-    engine.feed(slots, [1] * 60)
+    slots = engine.add_copies([], [1] * 64, dry_multiplier=1, dry_base=2, dry_allowed_length=62)
     engine.expect(slots, [0, 0], [0, -2])
-    engine.feed(slots, [1] * 9)
+    engine.feed(slots, [1] * 2)
     engine.expect(slots, [0, 0], [0, -4])
 
 

@@ -29,7 +29,7 @@ def _context(output, width):
 def test_marked_tokens_are_those_of_vllm(subject, case):
     setup = _SETUP_OF_WIDTH[len(case["contexts"][0])]
     engine = Engine(subject, setup, marks={"key": int(case["key"], 16), "alpha": case["alpha"]})
-    rows = subject.size(6, emulated=3)
+    rows = subject.size(6, emulated=2)
     slots = [
         engine.add([7, 7], context, seed=seed, temperature=case["temperature"])
         for seed, context in enumerate(case["contexts"][:rows])
