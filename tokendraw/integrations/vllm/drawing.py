@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,33 +19,35 @@ class Drawn(NamedTuple):
 
 
 class Drawer:
-    """Holds a warm sampler, and makes another if a batch outgrows it.
+    """Holds a warm sampler, and makes another if a batch does not fit it."""
 
-    vLLM's profiling run comes first and has the largest batch, so that serving compiles nothing.
-    """
-
-    def __init__(
-        self, *, masks: bool, dtypes: Collection[torch.dtype] = (), max_rows: int = 1
-    ) -> None:
+    def __init__(self, *, masks: bool) -> None:
         self._features = ["masks"] if masks else []
-        self._dtypes, self._rows = set(dtypes), max_rows
+        self._dtypes, self._rows = {torch.float32}, 1
         self._sampler: Sampler | None = None
 
-    def draw(self, logits: Tensor, batch: Batch, vocab_size: int) -> Drawn:
-        result = self._fitting(logits, batch, vocab_size).sample(logits, batch)
-        return Drawn(result.tokens, result.masks)
+    def prepare(self, vllm_config: Any, device: torch.device, *dtypes: torch.dtype) -> None:
+        """Warm up for the engine's largest batch, so that serving compiles nothing."""
+        rows = vllm_config.scheduler_config.max_num_seqs * (1 + vllm_config.num_speculative_tokens)
+        self._create(device, vllm_config.model_config.get_vocab_size(), rows, dtypes)
 
-    def _fitting(self, logits: Tensor, batch: Batch, vocab_size: int) -> Sampler:
+    def draw(self, logits: Tensor, batch: Batch, vocab_size: int) -> Drawn:
         rows, sampler = max(len(logits), len(batch.seed)), self._sampler
         if (
-            sampler is not None
-            and rows <= sampler.config.max_rows
-            and logits.dtype in sampler.config.dtypes
-            and (vocab_size, logits.device) == (sampler.config.vocab_size, sampler.device)
+            sampler is None
+            or rows > self._rows
+            or logits.dtype not in self._dtypes
+            or (vocab_size, logits.device) != (sampler.config.vocab_size, sampler.device)
         ):
-            return sampler
-        self._rows = max(self._rows, 1 << (rows - 1).bit_length())
-        self._dtypes.add(logits.dtype)
+            sampler = self._create(logits.device, vocab_size, rows, [logits.dtype])
+        result = sampler.sample(logits, batch)
+        return Drawn(result.tokens, result.masks)
+
+    def _create(
+        self, device: torch.device, vocab_size: int, rows: int, dtypes: Collection[torch.dtype]
+    ) -> Sampler:
+        self._rows = max(self._rows, rows)
+        self._dtypes.update(dtypes)
         config = SamplerConfig(
             vocab_size=vocab_size,
             max_requests=self._rows,
@@ -53,8 +55,8 @@ class Drawer:
             features=self._features,
             mask_width=0,
         )
-        backend = select_backend(logits.device, config).name
-        self._sampler = create_sampler(logits.device, config, backend=backend)
+        backend = select_backend(device, config).name
+        self._sampler = create_sampler(device, config, backend=backend)
         self._sampler.warmup()
         _logger.info("tokendraw samples up to %d rows with its %s backend", self._rows, backend)
         return self._sampler

@@ -23,7 +23,7 @@ def find_drift(vllm: Path | None = None, vllm_gaudi: Path | None = None) -> list
 
     Each argument is a package's folder. It defaults to the installed package, if there is one.
     """
-    causes = []
+    causes: list[str] = []
     for package, root, checks in (
         ("vllm", vllm, seams.VLLM),
         ("vllm_gaudi", vllm_gaudi, seams.GAUDI),

@@ -56,7 +56,9 @@ def _request_seams(runner: str) -> tuple[Seam, ...]:
         "req_state.num_computed_tokens = num_computed_tokens",
         "scheduler_output.num_scheduled_tokens",
     )
+    kept = ("self.is_pooling_model =", "self.vllm_config =", "self.device =")
     return (
+        Seam(f"{runner}.__init__", _BUILT, has=kept),
         Seam(place, _GENERATOR, has=made, parameters="self scheduler_output"),
         Seam(place, _POSITION, has=placed),
     )

@@ -9,7 +9,6 @@ from torch import Tensor
 from vllm.v1.sample.rejection_sampler import RejectionSampler
 
 from .drawing import certain_of, check_rejection_method, processed_logits
-from .v1_sampler import Keys
 
 
 class TokendrawRejectionSampler(RejectionSampler):
@@ -23,30 +22,29 @@ class TokendrawRejectionSampler(RejectionSampler):
         self, metadata: Any, draft_probs: Tensor | None, logits: Tensor, sampling_metadata: Any
     ) -> Any:
         requests = len(metadata.num_draft_tokens)
-        keys = self.sampler.keys(sampling_metadata.generators, requests, logits.device)
+        batch = self.sampler.batch(sampling_metadata, requests, logits.device)
         if self.seq_lens is not None:
             # Under async scheduling, only the device knows how many drafts were last accepted.
-            keys = keys._replace(steps=self.seq_lens[:requests].long())
-        self.sampler.pinned_keys = keys
+            batch = replace(batch, steps=self.seq_lens[:requests].long())
+        self.sampler.bonus_batch = batch
+        # The rule needs neither filters nor seeds now, and a GPU cannot use our CPU generators.
+        remainder = replace(sampling_metadata, generators={}, top_k=None, top_p=None)
         try:
-            # The rule's own noise decides nothing now, and CPU generators cannot make it on a GPU.
-            unseeded = replace(sampling_metadata, generators={})
-            return super().forward(metadata, draft_probs, logits, unseeded)
+            return super().forward(metadata, draft_probs, logits, remainder)
         finally:
-            self.sampler.pinned_keys = self._processed = None
+            self.sampler.bonus_batch = self._processed = None
 
     def apply_logits_processors(
         self, logits: Tensor, sampling_metadata: Any, metadata: Any
     ) -> Tensor:
         logits = super().apply_logits_processors(logits, sampling_metadata, metadata)
-        counts, sampler = np.array(metadata.num_draft_tokens), self.sampler
+        counts, bonus = np.array(metadata.num_draft_tokens), self.sampler.bonus_batch
         owners = np.arange(len(counts)).repeat(counts)
         before_bonus = counts.cumsum()[owners] - np.arange(len(owners))
         layout = torch.from_numpy(np.stack([owners, before_bonus]))
         slots, offsets = layout.to(logits.device, non_blocking=True)
-        keys = Keys(sampler.pinned_keys.seeds, sampler.pinned_keys.steps[slots] - offsets)
-        temperature = sampler.temperature(sampling_metadata, len(counts), logits.device)
-        batch, drawn = sampler.draw(logits, sampling_metadata, slots, keys, temperature)
+        batch = replace(bonus, slots=slots, steps=bonus.steps[slots] - offsets)
+        drawn = self.sampler.drawer.draw(logits, batch, logits.shape[1])
         if self.is_processed_logprobs_mode and sampling_metadata.max_num_logprobs is not None:
             self._processed = processed_logits(logits, batch, drawn)
         return certain_of(drawn.tokens, logits)

@@ -25,7 +25,13 @@ def _patch_runner(module: Any, runner_class: Any) -> None:
     module.Sampler = TokendrawSampler
     if hasattr(stock, "mixed_sample_eligible"):  # a ROCm kernel that would go around `sample`
         stock.mixed_sample_eligible = lambda *args, **kwargs: False
-    update_states = runner_class._update_states
+    initialize, update_states = runner_class.__init__, runner_class._update_states
+
+    @wraps(initialize)
+    def initialize_and_warm_up(runner: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(runner, *args, **kwargs)
+        if not runner.is_pooling_model:
+            runner.sampler.drawer.prepare(runner.vllm_config, runner.device)
 
     @wraps(update_states)
     def update_states_and_steps(runner: Any, scheduler_output: Any) -> Any:
@@ -37,6 +43,7 @@ def _patch_runner(module: Any, runner_class: Any) -> None:
         _set_steps(runner, scheduler_output)
         return result
 
+    runner_class.__init__ = initialize_and_warm_up
     runner_class._update_states = update_states_and_steps
 
 
@@ -50,9 +57,8 @@ def _set_steps(runner: Any, scheduler_output: Any) -> None:
         request = runner.requests[request_id]
         if request.generator is not None:
             request.generator.step = request.num_computed_tokens + scheduled
-    if isinstance(
-        verifier := getattr(runner, "rejection_sampler", None), TokendrawRejectionSampler
-    ):
+    verifier = getattr(runner, "rejection_sampler", None)
+    if isinstance(verifier, TokendrawRejectionSampler):
         verifier.seq_lens = runner.seq_lens
 
 

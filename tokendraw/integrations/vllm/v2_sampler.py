@@ -30,13 +30,12 @@ class Rows(NamedTuple):
 class TokendrawSampler(Sampler):
     def __init__(self, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(vllm_config, *args, **kwargs)
-        slots = self.sampling_states.max_num_reqs
-        self._needs_edits = np.zeros(slots, bool)
+        self._needs_edits = np.zeros_like(self.needs_logits_processing)
         self._drawer = Drawer(
-            masks=self.return_sampling_mask or self.logprobs_mode.startswith("processed"),
-            dtypes=[vllm_config.model_config.dtype],
-            max_rows=slots * (1 + vllm_config.num_speculative_tokens),
+            masks=self.return_sampling_mask or self.logprobs_mode.startswith("processed")
         )
+        device = self.sampling_states.seeds.gpu.device
+        self._drawer.prepare(vllm_config, device, vllm_config.model_config.head_dtype)
 
     def add_request(self, req_idx: int, sampling_params: Any) -> None:
         Sampler.add_request(self._editor(), req_idx, sampling_params)
