@@ -63,14 +63,15 @@ class Subject:
         def tensor(values: Any, count: int, dtype: torch.dtype) -> Tensor:
             return torch.tensor(_spread(values, count), dtype=dtype).to(self.device)
 
+        optional: dict[str, Any] = {
+            name: tensor(values, requests, OPTIONAL_SETTINGS[name])
+            for name, values in settings.items()
+        }
         return Batch(
             slots=tensor(range(rows) if slots is None else slots, rows, torch.int64),
             steps=tensor(steps, rows, torch.int64),
             seed=tensor([(seed + 2**63) % 2**64 - 2**63 for seed in seeds], requests, torch.int64),
-            **{
-                name: tensor(values, requests, OPTIONAL_SETTINGS[name])
-                for name, values in settings.items()
-            },
+            **optional,
         )
 
     def with_split_seeds(self, batch: Batch) -> Batch:
