@@ -26,3 +26,9 @@ def card(backend, request):
     if not backend.emulated and request.param != "eager":
         pytest.skip("a card has one mode a process; set it with PT_HPU_LAZY_MODE")
     return Card(backend, request.param)
+
+
+@pytest.fixture
+def lazy_card(backend):
+    """For slow tests. Lazy mode has all of eager mode's rules, and tells more graphs apart."""
+    return Card(backend, "lazy")

@@ -52,6 +52,14 @@ def test_a_breach_is_caught_by_its_rule(name, inference):
         breach()
 
 
+def test_a_call_that_passed_excuses_neither_other_values_nor_an_equal_scalar():
+    with Emulation():
+        LARGE * 1, torch.ones_like(LARGE) * 2
+        for breach in (lambda: LARGE * True, lambda: LARGE * 2):
+            with pytest.raises(EmulationError):
+                breach()
+
+
 def test_int64_has_32_bits_in_lazy_mode_alone():
     with Emulation("eager"):
         wide = LARGE.long() * 4

@@ -10,6 +10,7 @@ import torch
 import tokendraw
 from tokendraw import RequestTable, SamplerConfig, SamplingParams
 from tokendraw.backends.gaudi import SeededGenerator, random_sample
+from tokendraw.backends.gaudi.sampler import GaudiSampler
 
 pytestmark = pytest.mark.gaudi
 
@@ -79,6 +80,26 @@ def texts_alone(device):
     return texts
 
 
+@cache
+def texts_alone_in_a_table(device):
+    """By request. Without a card, one-row calls are slow enough to take only every eighth."""
+    config = SamplerConfig(vocab_size=VOCAB, max_requests=1)
+    table, sampler = RequestTable(config, device, backend="portable"), GaudiSampler(device, config)
+    texts = {i: list(PROMPTS[i]) for i in range(0, REQUESTS, 1 if device.type == "hpu" else 8)}
+    for request, text in texts.items():
+        batch = table.batch([table.add(params_of(request), text)])
+        for _ in range(OUTPUT):
+            result = sampler.sample(MODEL[text[-1:]].to(device), batch)
+            table.commit(batch, result)
+            text += result.tokens.tolist()
+        table.remove(0)
+    return texts
+
+
+def params_of(request):
+    return SamplingParams(seed=SEEDS[request], **{k: v[request] for k, v in FILTERS.items()})
+
+
 def test_with_generators_each_gets_its_text_alone_and_the_references(card):
     def draw(generators, last, kept):
         probs = PROBS[last].to(card.device)
@@ -94,16 +115,15 @@ def test_with_generators_each_gets_its_text_alone_and_the_references(card):
     assert texts == reference_texts()
 
 
-def test_with_a_table_and_every_setting_each_gets_the_references_text(card):
+def test_with_a_table_and_every_setting_each_gets_its_text_alone_and_the_references(card):
     config = SamplerConfig(vocab_size=VOCAB, max_requests=MOST_RUNNING)
     with card.scope:
         table = RequestTable(config, card.device, backend=card.backend)
         sampler = tokendraw.create_sampler(card.device, config, backend=card.backend)
 
     def admit(i, text):
-        params = SamplingParams(seed=SEEDS[i], **{name: v[i] for name, v in FILTERS.items()})
         with card.scope:
-            return table.add(params, PROMPTS[i], text[len(PROMPTS[i]) :])
+            return table.add(params_of(i), PROMPTS[i], text[len(PROMPTS[i]) :])
 
     def draw(slots, last, kept):
         logits = MODEL[last].to(card.device)
@@ -114,4 +134,6 @@ def test_with_a_table_and_every_setting_each_gets_the_references_text(card):
             table.commit(batch, result, mask)
         return result.check().tokens.tolist()
 
-    assert serve(admit, table.remove, draw) == reference_texts(**FILTERS)
+    texts, alone = serve(admit, table.remove, draw), texts_alone_in_a_table(card.device)
+    assert {request: texts[request] for request in alone} == alone
+    assert texts == reference_texts(**FILTERS)

@@ -26,7 +26,7 @@ def test_products_are_exact_and_never_overflow(card, constant):
     values = bits(0).to(card.device)
     with card.scope:
         word = words.split(values)
-        found = [words.multiply(word, constant), *words.multiply_wide(word, constant)]
+        found = [words.multiply(word, constant), *words.multiply_wide(word, words.digits(constant))]
         found = [words.join(part) for part in found]
     due = [value * constant for value in unsigned(values).tolist()]
     low, high = [value % 2**32 for value in due], [value >> 32 for value in due]

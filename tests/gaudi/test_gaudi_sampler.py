@@ -104,7 +104,7 @@ def test_nothing_is_sorted_and_absent_filters_cost_nothing():
 def test_a_size_between_buckets_adds_only_the_copies_in_and_out():
     logits, batch, _ = case(5, 0)
     with Emulation("lazy") as emulation:
-        sampler = GaudiSampler(CPU, CONFIG)
+        sampler = GaudiSampler(CPU, dataclasses.replace(CONFIG, dtypes=[torch.float32]))
         sampler.warmup()
     warm = set(emulation.graphs)
     with emulation:
@@ -130,7 +130,7 @@ def test_compiled_stages_are_traced_once_whatever_the_settings_or_autograd_mode(
             result = GaudiSampler(CPU, CONFIG).sample(logits, batch)
         assert result.tokens.tolist() == due
         traces.append(emulation.traces)
-    assert traces == [8] * 4
+    assert traces == [9] * 4
 
 
 def test_more_buckets_than_dynamos_limit_are_all_compiled():

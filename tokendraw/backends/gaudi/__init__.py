@@ -6,11 +6,13 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 from ...interface.backend import Backend
+from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
 
 if TYPE_CHECKING:
     import torch
 
+    from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
     from ...interface.sampler import Sampler
     from .from_probs import random_sample, warmup_random_sample
@@ -59,14 +61,30 @@ def _create_emulated(device: torch.device, config: SamplerConfig) -> Sampler:
     return EmulatedSampler(device, config)
 
 
+def _commit(commit: Commit) -> None:
+    from .commit import commit_as_one_graph
+
+    commit_as_one_graph(commit)
+
+
+def _commit_emulated(commit: Commit) -> None:
+    from .emulation import Emulation
+
+    with Emulation.current() or Emulation():
+        _commit(commit)
+
+
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
+    features = [name for name in FEATURES if name not in LIBRARY_FEATURES]
     emulation = Backend(
         name="gaudi-emulated",
         device_types=("cpu",),
         priority=0,
         probe=lambda device: None,
         create=_create_emulated,
+        features=features,
+        commit=_commit_emulated,
     )
     return [
         Backend(
@@ -75,6 +93,8 @@ def tokendraw_backends() -> list[Backend]:
             priority=50,
             probe=_probe,
             create=_create,
+            features=features,
             emulation=emulation,
+            commit=_commit,
         )
     ]

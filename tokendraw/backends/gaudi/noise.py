@@ -1,5 +1,7 @@
 """The noise of `tokendraw.interface.noise`, from the same bits, in int32 and float32 alone."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -11,9 +13,31 @@ from ...interface.noise import (
     PHILOX_ROUNDS,
     Purpose,
 )
-from .words import HALF, Word, add, join, multiply, multiply_wide, split, xor
+from .words import HALF, Word, add, digits, join, multiply, multiply_wide, split, xor
 
 _SERIES_BELOW = 1 / 32  # five terms are then exact to float32
+
+
+def philox(counter: Sequence[Word], k0: Word, k1: Word) -> list[Word]:
+    """Philox4x32-10 of words that broadcast to [rows, n], under keys [rows, 1].
+
+    The two halves of a round lie side by side in one tensor, which halves the operations.
+    """
+    side = torch.arange(2, dtype=torch.int32, device=k0.low.device).view(2, 1, 1)
+    rounds = torch.arange(PHILOX_ROUNDS, dtype=torch.int32, device=side.device).view(-1, 1, 1, 1)
+
+    def by_side(first: int, second: int) -> Tensor:
+        return side * (second - first) + first
+
+    multipliers = [by_side(*pair) for pair in zip(*map(digits, PHILOX_MULTIPLIERS), strict=True)]
+    step_low = by_side(*(step & HALF for step in PHILOX_KEY_STEPS))
+    step_high = by_side(*(step >> 16 for step in PHILOX_KEY_STEPS))
+    keys = add(_side_by_side(k0, k1), (rounds * step_low, rounds * step_high))
+    even, odd = _side_by_side(counter[0], counter[2]), _side_by_side(counter[1], counter[3])
+    for key in zip(keys.low.unbind(), keys.high.unbind(), strict=True):
+        low, high = multiply_wide(even, multipliers)
+        even, odd = xor(xor(_swapped(high), odd), Word(*key)), _swapped(low)
+    return [Word(word.low[index], word.high[index]) for index in (0, 1) for word in (even, odd)]
 
 
 def noise_keys(
@@ -21,19 +45,17 @@ def noise_keys(
     seed_high: Tensor,
     step: Tensor,
     sample_index: Tensor,
-    purpose: Purpose = Purpose.DRAW,
+    purpose: Purpose | Tensor = Purpose.DRAW,
 ) -> Tensor:
     """The bits of a draw's four keys, int32 [rows, 4], from int32 columns [rows, 1]."""
-    counter = (step, sample_index, torch.full_like(step, int(purpose)), torch.zeros_like(step))
-    c0, c1, c2, c3 = (split(bits) for bits in counter)
-    k0, k1 = split(seed_low), split(seed_high)
-    step0, step1 = ((bits & HALF, bits >> 16) for bits in PHILOX_KEY_STEPS)
-    for _ in range(PHILOX_ROUNDS):
-        a_low, a_high = multiply_wide(c0, PHILOX_MULTIPLIERS[0])
-        b_low, b_high = multiply_wide(c2, PHILOX_MULTIPLIERS[1])
-        c0, c1, c2, c3 = xor(xor(b_high, c1), k0), b_low, xor(xor(a_high, c3), k1), a_low
-        k0, k1 = add(k0, step0), add(k1, step1)
-    return torch.cat([join(word) for word in (c0, c1, c2, c3)], 1)
+    purposes = purpose if isinstance(purpose, Tensor) else torch.full_like(step, int(purpose))
+    counter = [split(bits) for bits in (step, sample_index, purposes, torch.zeros_like(step))]
+    return torch.cat([join(word) for word in philox(counter, split(seed_low), split(seed_high))], 1)
+
+
+def coin(keys: Tensor) -> Tensor:
+    """float32 [rows, 1], from the keys' bits."""
+    return ((keys[:, :1] >> 8) & 0xFFFFFF).float() * 2.0**-24
 
 
 def mix(index: Tensor, a: Word, b: Word) -> Word:
@@ -45,11 +67,16 @@ def mix(index: Tensor, a: Word, b: Word) -> Word:
 
 
 def exponential(word: Word) -> Tensor:
-    """The Exp(1) value of a word. Small ones come from a series: `log1p` may lose them here."""
+    """The Exp(1) value of a word."""
     low, high = (word.low.float() + 0.5) * 2.0**-32, word.high.float() * 2.0**-16
-    below, above = high + low, (1 - high) - low
-    series = below * (1 + below * (1 / 2 + below * (1 / 3 + below * (1 / 4 + below * (1 / 5)))))
-    return torch.where(below < _SERIES_BELOW, series, -above.log())
+    return minus_log((1 - high) - low, high + low)
+
+
+def minus_log(u: Tensor, complement: Tensor | None = None) -> Tensor:
+    """-log u. Small values come from a series in 1 - u: `log` and `log1p` may lose them here."""
+    v = 1 - u if complement is None else complement
+    series = v * (1 + v * (1 / 2 + v * (1 / 3 + v * (1 / 4 + v * (1 / 5)))))
+    return torch.where(v < _SERIES_BELOW, series, -u.log())
 
 
 def token_noise(keys: Tensor, vocab_size: int) -> Tensor:
@@ -62,3 +89,12 @@ def token_noise(keys: Tensor, vocab_size: int) -> Tensor:
     excess = exponential(mix(group * GROUP + lane, k0, k1))
     noise = (floor + excess.masked_fill(lane == leader, 0)).flatten(1)
     return noise[:, :vocab_size].clone() if vocab_size % GROUP else noise
+
+
+def _side_by_side(first: Word, second: Word) -> Word:
+    halves = torch.broadcast_tensors(*first, *second)
+    return Word(torch.stack(halves[::2]), torch.stack(halves[1::2]))
+
+
+def _swapped(word: Word) -> Word:
+    return Word(word.low.flip(0), word.high.flip(0))

@@ -6,16 +6,16 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...interface.errors import BackendError
+from ...interface.state import RequestState
+from ..portable.kernels import Output
 
 COMPILE_VARIABLE = "TOKENDRAW_GAUDI_COMPILE"
-
-Output = TypeVar("Output")
 
 
 def bucket(count: int) -> int:
@@ -47,7 +47,7 @@ class Runtime:
             self._mark_step()
 
     def run(self, stage: Callable[..., Output], *args: Any) -> Output:
-        """Call `stage`, a plain function of tensors, tuples of tensors and sizes."""
+        """Call `stage`, a plain function of tensors, records of tensors and sizes."""
         if torch.compiler.is_compiling():
             return stage(*args)
         self.end_graph()
@@ -92,6 +92,8 @@ def _card_runtime() -> Runtime:
 def _layout(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype, value.device
+    if isinstance(value, RequestState):
+        return value.config, value.reals.device
     return tuple(map(_layout, value)) if isinstance(value, tuple) else value
 
 

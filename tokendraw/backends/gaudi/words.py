@@ -4,6 +4,7 @@ Gaudi does not promise that int32 wraps. So a word is two halves, each from 0 to
 constant is two digits, each from -32768 to 32767: a half times a digit always fits.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -38,15 +39,15 @@ def add(a: Word, b: tuple[Tensor | int, Tensor | int]) -> Word:
 
 def multiply(word: Word, constant: int) -> Word:
     """The product modulo 2**32."""
-    first, second, _ = _digits(constant)
+    first, second, _ = digits(constant)
     low = word.low * first
     high = (low >> 16) + ((word.high * first) & HALF) + ((word.low * second) & HALF)
     return Word(low & HALF, high & HALF)
 
 
-def multiply_wide(word: Word, constant: int) -> tuple[Word, Word]:
-    """The low and the high word of the 64-bit product."""
-    first, second, carried = _digits(constant)
+def multiply_wide(word: Word, factor: Sequence[Tensor | int]) -> tuple[Word, Word]:
+    """The low and the high word of the 64-bit product. `factor` is as `digits` gives it."""
+    first, second, carried = factor
     low, high = word.low * first, word.high * second
     left, right = word.high * first, word.low * second
     column1 = (low >> 16) + (left & HALF) + (right & HALF)
@@ -55,7 +56,7 @@ def multiply_wide(word: Word, constant: int) -> tuple[Word, Word]:
     return Word(low & HALF, column1 & HALF), Word(column2 & HALF, column3 & HALF)
 
 
-def _digits(constant: int) -> tuple[int, int, int]:
+def digits(constant: int) -> tuple[int, int, int]:
     """Two signed digits in base 65536, lowest first, and the 0 or 1 that they carry out."""
     raised = constant + 0x8000_8000
     return (raised & HALF) - 0x8000, (raised >> 16 & HALF) - 0x8000, raised >> 32

@@ -29,8 +29,8 @@ def total(weights: Tensor, among: Tensor | None = None) -> Tensor:
 
 def to_float(weights: Tensor) -> Tensor:
     """Join the limbs."""
-    limbs = weights.float()
-    return limbs[0] if len(limbs) == 1 else limbs[0] + limbs[1] * (1 / _FRACTIONS)
+    limbs = weights.float().unbind()
+    return limbs[0] if len(limbs) == 1 else limbs[0].add(limbs[1], alpha=LEAST_WEIGHT)
 
 
 def _split(values: Tensor) -> Tensor:

@@ -7,17 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_SEQUENCES = (list, tuple)
+
 
 class Call:
     """`name` has no overload or in-place underscore; `arguments` are by their names in aten."""
 
     def __init__(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.operator = operator
+        self.operator, self._args, self._kwargs = operator, args, kwargs
         self.name, positions = _describe(operator)
         self.arguments = dict(zip(positions, args, strict=False), **kwargs)
 
     def run(self, /, **changes: Any) -> Any:
-        return self.operator(**{**self.arguments, **changes})
+        if changes:
+            return self.operator(**{**self.arguments, **changes})
+        return self.operator(*self._args, **self._kwargs)
 
     def tensors(self, skipping: frozenset[str] = frozenset()) -> Iterator[Tensor]:
         for name, value in self.arguments.items():
@@ -26,11 +30,11 @@ class Call:
 
     def signature(self) -> Hashable:
         """What the device's graph cache tells apart: shapes, dtypes, contiguity and scalars."""
-        return self.operator, *map(_signature, self.arguments.values())
+        return self.operator, *self._kwargs, *map(_signature, self.arguments.values())
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [item for item in value if isinstance(item, Tensor)]
     return [value] if isinstance(value, Tensor) else []
 
@@ -45,6 +49,7 @@ def _describe(operator: Any) -> tuple[str, list[str]]:
 def _signature(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         return value.shape, value.dtype, value.is_contiguous()
-    if isinstance(value, list | tuple):
+    kind = type(value)  # part of the signature, as True, 1 and 1.0 are all equal
+    if issubclass(kind, _SEQUENCES):
         return tuple(map(_signature, value))
-    return None if isinstance(value, torch.Generator) else value
+    return kind if issubclass(kind, torch.Generator) else (kind, value)

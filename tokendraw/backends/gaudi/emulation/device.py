@@ -11,17 +11,19 @@ from typing import Any
 
 import torch
 
-from ..runtime import Output, Runtime, stand_in
+from ...portable.kernels import Output
+from ..runtime import Runtime, stand_in
 from ..startup import check_known_answers, holds_int64
 from .call import Call
 from .modes import DeviceOperations, HostTensors
-from .rules import Breaches, EmulationError, Rule, check_after, check_before
+from .rules import Breaches, EmulationError, Rule, check_after, check_before, check_values
 from .table import VIEWS
 from .ties import run_shuffled
 
 MODES = ("eager", "lazy", "compile")
 
 _current: ContextVar[Emulation] = ContextVar("emulation")
+_native: set[Hashable] = set()  # signatures that broke no rule: only their values remain to check
 
 
 class Emulation:
@@ -100,13 +102,20 @@ class Emulation:
             self._functions.__enter__()
 
     def _run(self, call: Call) -> Any:
-        self._enforce(check_before(call, narrow=self.mode == "lazy"))
+        signature = call.signature()
+        known = signature in _native
+        if not known:
+            self._enforce(check_before(call))
+        self._enforce(check_values(call, narrow=self.mode == "lazy"))
         output = run_shuffled(call, self._shuffler)
-        self._enforce(check_after(call, output))
+        if not known:
+            self._enforce(check_after(call, output))
+            if not self._allowed:
+                _native.add(signature)
         if call.name not in VIEWS:
             self.operations[call.name] += 1
             if not call.name.startswith("empty"):
-                self._pending.append(call.signature())
+                self._pending.append(signature)
             if not self._fusing:
                 self.mark_step()
         return output

@@ -49,7 +49,7 @@ class HostTensors(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         values = (*args, *kwargs.values())
-        names_host = any(isinstance(value, str) and value == "cpu" for value in values)
+        names_host = "cpu" in [value for value in values if type(value) is str]
         if not (names_host or self._host or func in _READS):
             return func(*args, **kwargs)
         inputs = [tensor for value in values for tensor in tensors_in(value)]

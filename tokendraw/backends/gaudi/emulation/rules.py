@@ -39,11 +39,13 @@ _GROWING = frozenset(
 )
 _SHIFTS = frozenset(name for name in NATIVE_DTYPES if "shift" in name)
 _OVERWRITING = frozenset({"copy", "fill", "random", "zero"})
+_MAY_OVERFLOW = _GROWING | _SHIFTS | {"_to_copy", "copy"}
+_MEET_INT64 = NATIVE_DTYPES.keys() - VIEWS | {"lift_fresh"}
 _INTEGERS = frozenset({torch.int8, torch.int16, torch.int32, torch.int64})
 
 
-def check_before(call: Call, narrow: bool) -> Breaches:
-    """The breaches that show in the arguments. `narrow` holds int64 in 32 bits."""
+def check_before(call: Call) -> Breaches:
+    """The breaches that show in the call's signature."""
     name, arguments = call.name, call.arguments
     if arguments.get("generator") is not None:
         yield Rule.GENERATOR, f"{name} was given one"
@@ -58,8 +60,12 @@ def check_before(call: Call, narrow: bool) -> Breaches:
             yield from _check_dtype(name, tensor)
         if name not in VIEWS:
             yield from _check_scalars(call)
-        if name == "lift_fresh" or name not in VIEWS:
-            yield from _check_integers(call, narrow)
+
+
+def check_values(call: Call, narrow: bool) -> Breaches:
+    """The breaches that show in the tensors' values. `narrow` holds int64 in 32 bits."""
+    if call.name in (_MEET_INT64 if narrow else _MAY_OVERFLOW):
+        yield from _check_integers(call, narrow)
 
 
 def check_after(call: Call, output: Any) -> Breaches:
@@ -102,7 +108,7 @@ def _check_integers(call: Call, narrow: bool) -> Breaches:
     name, arguments = call.name, call.arguments
 
     def fit(values: Tensor, dtype: torch.dtype | None) -> Breaches:
-        if dtype in _INTEGERS and values.numel():
+        if dtype in _INTEGERS and values.dtype != torch.bool and values.numel():
             limits = torch.iinfo(torch.int32 if narrow and dtype == torch.int64 else dtype)
             low, high = (end.item() for end in values.aminmax())
             if not limits.min <= low <= high <= limits.max:
@@ -113,8 +119,9 @@ def _check_integers(call: Call, narrow: bool) -> Breaches:
             if tensor.dtype == torch.int64:
                 yield from fit(tensor, torch.int64)
     if name in _SHIFTS:
-        count = torch.as_tensor(arguments["other"])
-        if ((count < 0) | (count >= 32)).any():
+        count = arguments["other"]
+        outside = (count < 0) | (count >= 32)
+        if outside.any() if isinstance(outside, Tensor) else outside:
             yield Rule.OVERFLOW, f"{name} has a count outside 0 to 31"
     elif name == "_to_copy":
         yield from fit(arguments["self"], arguments.get("dtype"))

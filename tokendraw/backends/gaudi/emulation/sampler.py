@@ -7,6 +7,7 @@ from ....interface.batch import Batch
 from ....interface.config import SamplerConfig
 from ....interface.result import SampleResult
 from ....interface.sampler import WarmupReport
+from ....interface.verification import VerifyResult
 from ..sampler import GaudiSampler
 from .device import Emulation
 
@@ -33,3 +34,15 @@ class EmulatedSampler:
     ) -> SampleResult:
         with self.emulation:
             return self._sampler.sample(logits, batch, out=out)
+
+    @torch.compiler.disable
+    def verify(
+        self,
+        logits: Tensor,
+        batch: Batch,
+        *,
+        draft_logits: Tensor | None = None,
+        out: VerifyResult | None = None,
+    ) -> VerifyResult:
+        with self.emulation:
+            return self._sampler.verify(logits, batch, draft_logits=draft_logits, out=out)

@@ -1,0 +1,29 @@
+"""The work of a call, where no row's settings can be read: all that the config allows."""
+
+from ...interface.config import SamplerConfig
+from ...interface.features import HISTORY_FEATURES
+from ...interface.limits import MAX_MATCH
+from ..portable.needs import Needs
+
+_STEPS = {
+    "bias": ("bias",),
+    "penalties": ("penalties",),
+    "dry": ("dry",),
+    "constraints": ("bans", "ngrams", "thinking"),
+    "filters": ("top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
+    "watermark": ("watermark",),
+    "logprobs": ("logprobs",),
+}
+
+
+def greatest_needs(config: SamplerConfig) -> Needs:
+    features = set(config.features)
+    steps = {step for feature in features for step in _STEPS.get(feature, ())}
+    context_width = config.watermark.context_width if config.watermark else 0
+    return Needs(
+        steps=frozenset({"noise", "truncate", "min_p", "top_k", "top_p", *steps}),
+        candidates=config.vocab_size,
+        history=config.max_history if features & HISTORY_FEATURES else 0,
+        repeat=MAX_MATCH if features & {"dry", "constraints"} else context_width,
+        sequences=config.max_banned_sequences if "constraints" in features else 0,
+    )
