@@ -71,6 +71,17 @@ def interpret_triton():
     del backends["cpu"]
 
 
+def draft_the_likeliest(worker):
+    """V2's n-gram kernel does not run in the interpreter, so its drafts come from `TABLE`."""
+    runner, likeliest = worker.model_runner, TABLE.argmax(1)
+
+    def propose(input_batch, *args, **kwargs):
+        first = likeliest[runner.req_states.last_sampled_tokens.view(-1)[input_batch.idx_mapping]]
+        return torch.stack([first, likeliest[first]], 1)
+
+    runner.speculator.propose = propose
+
+
 def due_steps(prompt, settings, mode):
     output = []
     for _ in range(TOKENS):
@@ -100,8 +111,8 @@ def check_tokens(label, requests, outputs, args):
 def check_engine(llm, args):
     from vllm import SamplingParams
 
-    def generate(requests, **shared):
-        shared = {"max_tokens": TOKENS, "watermarking": False} | shared
+    def generate(requests):
+        shared = {"max_tokens": TOKENS, "top_k": VOCAB, "watermarking": False}
         prompts = [{"prompt_token_ids": list(prompt)} for prompt, _ in requests]
         params = [SamplingParams(**shared | settings) for _, settings in requests]
         return llm.generate(prompts, params, use_tqdm=False)
@@ -110,6 +121,8 @@ def check_engine(llm, args):
         return [list(sample.token_ids) for output in outputs for sample in output.outputs]
 
     requests = REQUESTS if args.drafts else REQUESTS + NOT_WITH_DRAFTS
+    if args.masks:  # vLLM then refuses greedy requests, and those without a top_k
+        requests = [request for request in requests if request[1].get("temperature") != 0]
     check_tokens("together", requests, generate(requests), args)
     check_tokens("in reverse order", requests[::-1], generate(requests[::-1]), args)
     check_tokens("alone", requests, [generate([request])[0] for request in requests], args)
@@ -163,6 +176,8 @@ def main():
         options["speculative_config"] = {
             "method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 1,
         }  # fmt: skip
+    if args.runner == "v2":
+        options["kernel_config"] = {"enable_jit_warmup": False}  # the interpreter compiles nothing
     if args.masks:
         options["return_sampling_mask"] = True
     if args.watermark:
@@ -176,6 +191,8 @@ def main():
         )  # fmt: skip
         samplers = llm.collective_rpc(lambda worker: type(worker.model_runner.sampler).__module__)
         assert samplers[0].startswith(f"tokendraw.integrations.vllm.{args.runner}"), samplers
+        if args.drafts and args.runner == "v2":
+            llm.collective_rpc(draft_the_likeliest)
         check_engine(llm, args)
     print(f"passed on vLLM {vllm.__version__}:", *sys.argv[1:])
 

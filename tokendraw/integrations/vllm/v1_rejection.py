@@ -27,8 +27,8 @@ class TokendrawRejectionSampler(RejectionSampler):
             # Under async scheduling, only the device knows how many drafts were last accepted.
             batch = replace(batch, steps=self.seq_lens[:requests].long())
         self.sampler.bonus_batch = batch
-        # The rule needs neither filters nor seeds now, and a GPU cannot use our CPU generators.
-        remainder = replace(sampling_metadata, generators={}, top_k=None, top_p=None)
+        # The draws are made here, so vLLM has only to compare tokens, as for a greedy batch.
+        remainder = replace(sampling_metadata, all_greedy=True, all_random=False, generators={})
         try:
             return super().forward(metadata, draft_probs, logits, remainder)
         finally:
