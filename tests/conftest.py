@@ -1,10 +1,39 @@
 import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 # Threads that spin while they wait make the tests several times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores already
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # a plugin may have imported torch before this file
+    torch.set_num_threads(1)
 
 # Triton reads this as it is imported. Without a GPU, its interpreter stands in for one.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+_ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def fresh_python():
+    """Runs Python on this checkout, with Triton's compiler on, and returns what it printed."""
+
+    def run(*arguments):
+        environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+        paths = [str(_ROOT), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,50 @@
+"""Compiles kernels for a GPU that need not be there, and prints each one's PTX target and size."""
+
+import json
+import re
+import sys
+
+import torch
+from triton.backends.compiler import GPUTarget
+
+from tokendraw import SamplerConfig, Watermark
+from tokendraw.backends.cuda.variants import variants
+from tokendraw.interface.features import FEATURES
+
+
+def config(**options):
+    return SamplerConfig(vocab_size=151_936, dtypes=[torch.bfloat16], **options)
+
+
+def plain():
+    return variants(config()).values()
+
+
+def featured():
+    """A draw with every feature is slow to compile, so one layout stands for all."""
+    every = variants(config(features=set(FEATURES) - {"watermark"})).values()
+    return [v for v in every if v.kernel != "draw" or is_usual(v)]
+
+
+def marked():
+    """The watermark excludes the rejection rule, so it needs a config of its own."""
+    every = variants(config(watermark=Watermark(key=1))).values()
+    return [v for v in every if v.kernel != "draw" or is_usual(v)]
+
+
+def is_usual(variant):
+    return variant.dtype == torch.bfloat16 and variant.spec.aligned
+
+
+if __name__ == "__main__":
+    chosen = {"plain": plain, "featured": featured, "marked": marked}[sys.argv[1]]()
+    built = {}
+    for variant in chosen:
+        code = variant.compile(GPUTarget("cuda", int(sys.argv[2]), 32)).asm
+        built[str(variant)] = {
+            "kernel": variant.kernel,
+            "target": re.search(r"\.target (sm_\d+)", code["ptx"])[1],
+            "bytes": len(code["cubin"]),
+            "float_atomics": re.findall(r"\b(?:atom|red)\.\S*\.b?f\d+\S*", code["ptx"]),
+        }
+    print(json.dumps(built))

@@ -1,0 +1,29 @@
+"""The interpreter accepts code that Triton's compiler refuses, so these compile it, with no GPU."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+
+from tokendraw.backends.cuda.variants import KERNELS
+
+SCRIPT = Path(__file__).with_name("compile_variants.py")
+
+
+@pytest.mark.parametrize(
+    ("config", "capability", "kernels"),
+    [
+        ("plain", 80, {"draw", "commit"}),
+        ("plain", 90, {"draw", "commit"}),
+        ("featured", 90, set(KERNELS)),
+        ("marked", 90, {"prepare", "draw", "commit"}),
+    ],
+)
+def test_variants_compile_without_float_atomics(fresh_python, config, capability, kernels):
+    built = json.loads(fresh_python(SCRIPT, config, capability).splitlines()[-1])
+    assert {variant["kernel"] for variant in built.values()} >= kernels
+    for name, variant in built.items():
+        assert (variant["target"], variant["bytes"] > 0) == (f"sm_{capability}", True), name
+        assert not variant["float_atomics"], f"{name} would round by the order of arrival"
