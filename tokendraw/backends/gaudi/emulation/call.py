@@ -52,4 +52,4 @@ def _signature(value: Any) -> Hashable:
     kind = type(value)  # part of the signature, as True, 1 and 1.0 are all equal
     if issubclass(kind, _SEQUENCES):
         return tuple(map(_signature, value))
-    return kind if issubclass(kind, torch.Generator) else (kind, value)
+    return kind, None if issubclass(kind, torch.Generator) else value
