@@ -49,7 +49,7 @@ def _describe(operator: Any) -> tuple[str, list[str]]:
 def _signature(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         return value.shape, value.dtype, value.is_contiguous()
-    kind = type(value)  # part of the signature, as True, 1 and 1.0 are all equal
+    kind: Any = type(value)  # part of the signature, as True, 1 and 1.0 are all equal
     if issubclass(kind, _SEQUENCES):
         return tuple(map(_signature, value))
     return kind, None if issubclass(kind, torch.Generator) else value
