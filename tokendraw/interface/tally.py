@@ -20,7 +20,7 @@ class Tally(NamedTuple):
 
     ranking: Tensor  # float32 [rows, n], whose keys are binned; never NaN
     levels: Tensor | None  # float32 [rows, n]: a weight is floor(exp(level) * PEAK_WEIGHT), or 1
-    prefix: Tensor  # int32 [rows, 1], a key whose leading digits are those to match
+    prefix: Tensor  # int32 [rows, 1], the digits before this one, and then zeros
     shift: int  # the digit's lowest bit: 24, 16, 8 or 0
     bins: Tensor  # int64 [rows, DIGITS]
 
@@ -38,8 +38,7 @@ def from_keys(keys: Tensor) -> Tensor:
 def tally_with_torch(tally: Tally) -> None:
     keys = to_keys(tally.ranking)
     digits = (keys >> tally.shift) & (DIGITS - 1)
-    matching = ((keys ^ tally.prefix) >> tally.shift) >> DIGIT_BITS == 0
-    if tally.shift + DIGIT_BITS == 32:
-        matching.fill_(True)
+    leading = -DIGITS << tally.shift if tally.shift + DIGIT_BITS < 32 else 0
+    matching = keys & leading == tally.prefix
     weights = matching if tally.levels is None else tally.levels.exp() * PEAK_WEIGHT * matching
     tally.bins.scatter_add_(1, digits.long(), weights.long())

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
+    from ...interface.tally import Tally
 
 _OLDEST_NUMBA = (0, 61)
 _INSTALL = "run: pip install --upgrade 'numba>={}.{}'".format(*_OLDEST_NUMBA)
@@ -48,6 +49,12 @@ def _commit(commit: Commit) -> None:
     commit_with_numba(commit)
 
 
+def _tally(given: Tally) -> None:
+    from .tally import tally
+
+    tally(given)
+
+
 def _find_masks(logits: torch.Tensor, sources: torch.Tensor, out: SamplingMasks) -> None:
     from .accelerators import find_masks
 
@@ -66,5 +73,6 @@ def tokendraw_backends() -> list[Backend]:
             features=[feature for feature in FEATURES if feature not in LIBRARY_FEATURES],
             commit=_commit,
             find_masks=_find_masks,
+            tally=_tally,
         )
     ]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
+    from ...interface.tally import Tally
 
 _OLDEST_TRITON = (3, 6)
 _OLDEST_CAPABILITY = (8, 0)
@@ -76,6 +77,12 @@ def _commit(commit: Commit) -> None:
     _operations().commit(commit)
 
 
+def _tally(given: Tally) -> None:
+    from .tally import tally
+
+    tally(given)
+
+
 def _find_masks(logits: torch.Tensor, rows: torch.Tensor, out: SamplingMasks) -> None:
     _operations().find_masks(logits, rows, out)
 
@@ -96,6 +103,7 @@ def tokendraw_backends() -> list[Backend]:
         features=FEATURES,
         commit=_commit,
         find_masks=_find_masks,
+        tally=_tally,
     )
     interpreted = replace(
         cuda, name="cuda-emulated", device_types=("cpu",), probe=_probe_interpreter

@@ -1,0 +1,81 @@
+"""Which ids a rank holds, and its logits out of whatever the caller passes."""
+
+import math
+import zlib
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+from ...interface.call import check_logits
+from ...interface.checks import check_integer
+from ...interface.limits import MAX_COUNTER
+from .ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Ids `start` to `stop`. A rank with nothing but padding has none."""
+
+    start: int
+    stop: int
+    bounds: tuple[int, ...]  # where each rank's ids begin, and then vocab_size
+
+    @classmethod
+    def agree(
+        cls, ranks: Ranks, device: torch.device, vocab_size: int, columns: int | None, setup: str
+    ) -> "Slice":
+        """Lay the ranks' columns end to end. Raises on all ranks if their `setup` differs."""
+        if columns is None:
+            columns = -(-vocab_size // ranks.count)
+        mine = [check_integer("columns", columns, 0, MAX_COUNTER), zlib.crc32(setup.encode())]
+        widths, setups = ranks.gather(torch.tensor([mine], device=device))[0][0].T.tolist()
+        if len(set(setups)) > 1:
+            raise ValueError(f"the ranks were given different settings; this one has {setup}")
+        if sum(widths) < vocab_size:
+            raise ValueError(f"the ranks' columns, {widths}, fall short of vocab_size={vocab_size}")
+        bounds = tuple(min(end, vocab_size) for end in accumulate(widths, initial=0))
+        start, stop = bounds[ranks.own : ranks.own + 2]
+        return cls(start, stop, bounds) if start < stop else cls(0, 0, bounds)
+
+    @property
+    def width(self) -> int:
+        return self.stop - self.start
+
+    def of(self, logits: Tensor, ranks: Ranks) -> Tensor:
+        """This rank's logits as a plain tensor, without padding. An empty slice gets one -inf."""
+        check_logits(logits)
+        if isinstance(logits, DTensor):
+            logits = self._local(logits, ranks)
+        if logits.shape[1] < self.width:
+            raise ValueError(
+                f"logits have {logits.shape[1]} columns, but this rank holds {self.width} ids; "
+                "create the sampler with the `columns` that it has"
+            )
+        if not self.width:
+            return logits.new_full((len(logits), 1), -math.inf)
+        return logits[:, : self.width].detach()
+
+    def holds(self, ids: Tensor) -> Tensor:
+        return (ids >= self.start) & (ids < self.stop)
+
+    def read(self, values: Tensor, ids: Tensor) -> Tensor:
+        """The slice's `values` at global `ids` in float32, and -inf at those of other ranks."""
+        places = (ids.long() - self.start).clamp(0, values.shape[1] - 1)
+        return values.gather(1, places).float().masked_fill(~self.holds(ids), -math.inf)
+
+    def _local(self, logits: DTensor, ranks: Ranks) -> Tensor:
+        mesh, placements = logits.device_mesh, logits.placements
+        split = [axis for axis, placement in enumerate(placements) if not placement.is_replicate()]
+        if len(split) != 1 or not any(map(placements[split[0]].is_shard, (1, -1))):
+            raise ValueError(f"logits are placed as {placements}; shard them on the vocabulary")
+        members = dist.get_process_group_ranks(mesh.get_group(split[0]))
+        if members != dist.get_process_group_ranks(ranks.group or dist.group.WORLD):
+            raise ValueError(f"logits are sharded over ranks {members}; pass their `group`")
+        each = -(-logits.shape[1] // ranks.count)
+        if any(bound != min(each * i, self.bounds[-1]) for i, bound in enumerate(self.bounds)):
+            raise ValueError(f"logits have {each} columns a rank; pass columns={each}")
+        return logits.to_local()
