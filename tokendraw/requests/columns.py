@@ -31,6 +31,9 @@ def column(name: str, value: Any, rows: int, device: torch.device) -> Tensor:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return _from_list(name, value, rows, device)
     value = check_setting(name, value)
+    if torch.compiler.is_compiling() and _DTYPES[name].is_floating_point:
+        # `full` would make the value a constant, and each new one would compile again.
+        return torch.ones(rows, dtype=_DTYPES[name], device=device) * value
     if name != "seed":
         return torch.full((rows,), _narrow(name, value), dtype=_DTYPES[name], device=device)
     if value is None:

@@ -12,7 +12,10 @@ PLACEHOLDER = -1
 
 def real_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
     """`ids` as int32, without placeholders. Raises `ValueError` for any other id out of range."""
-    array = np.asarray(ids.detach().cpu() if isinstance(ids, Tensor) else ids)
+    try:
+        array = np.asarray(ids.detach().cpu() if isinstance(ids, Tensor) else ids)
+    except ValueError:
+        raise ValueError(f"{name} must be a flat sequence of token ids, not a nested one") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(
             f"{name} must be a flat sequence of token ids, "

@@ -15,7 +15,7 @@ from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
 from .columns import column
-from .one_table import sample_with_features
+from .one_table import OPTIONS, sample_with_features
 
 Reals = float | Sequence[float | None] | np.ndarray | Tensor | None
 Integers = int | Sequence[int | None] | np.ndarray | Tensor | None
@@ -76,6 +76,9 @@ def sample(
         optional("min_p", min_p),
         optional("sample_index", sample_index),
     )
+    for name in options:
+        if name not in OPTIONS:
+            raise TypeError(f"sample() got an unexpected keyword argument {name!r}")
     options = {name: value for name, value in options.items() if value is not None}
     if (
         step is None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..interface.config import SamplerConfig
 from ..interface.limits import MAX_BANNED_SEQUENCES, MAX_HISTORY
-from ..interface.params import SamplingParams
+from ..interface.params import DEFAULTS, SamplingParams
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
 from .columns import column
@@ -18,6 +18,8 @@ from .table import RequestTable
 
 _CONFIG_OPTIONS = ("order", "logprobs_mode", "mask_width", "watermark")
 _BATCH_FEATURES = {"grammar_mask": "grammar", "forced_tokens": "forcing"}
+_OTHER_OPTIONS = ("prompt_ids", "output_ids", "watermark_skip", "entropy")
+OPTIONS = frozenset({*DEFAULTS, *_CONFIG_OPTIONS, *_BATCH_FEATURES, *_OTHER_OPTIONS})
 
 
 @torch.compiler.disable

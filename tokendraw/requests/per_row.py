@@ -36,8 +36,6 @@ def by_row(name: str, value: Any, rows: int) -> list[Any]:
 
 
 def row_params(settings: Mapping[str, Any], rows: int) -> list[SamplingParams]:
-    if unknown := settings.keys() - DEFAULTS.keys():
-        raise TypeError(f"sample() got an unexpected keyword argument {min(unknown)!r}")
     columns = {name: by_row(name, value, rows) for name, value in settings.items()}
     return [
         SamplingParams(**{name: column[row] for name, column in columns.items()})

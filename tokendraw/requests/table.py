@@ -1,7 +1,7 @@
 """Keeps each running request's settings, step and history on the device."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -256,7 +256,10 @@ class RequestTable:
         return slot
 
     def _entries(self, slots: Sequence[int]) -> np.ndarray:
-        listed = slots.tolist() if isinstance(slots, Tensor | np.ndarray) else list(slots)
+        given = slots.tolist() if isinstance(slots, Tensor | np.ndarray) else slots
+        if not isinstance(given, Iterable):
+            raise ValueError(f"slots={slots!r} must be a list; pass [slot] for one")
+        listed = list(given)
         if set(map(type, listed)) - {int} or set(listed) - self._requests.keys() - {PADDING_SLOT}:
             listed = [slot if slot == PADDING_SLOT else self._occupied(slot) for slot in listed]
         return np.array(listed, np.int64)
