@@ -7,6 +7,8 @@ import pytest
 import torch
 from cuda_engine import FEATURES, Engine, model_logits
 
+from tokendraw import Status
+
 pytestmark = [pytest.mark.cuda, pytest.mark.parametrize("name", FEATURES)]
 
 ROWS, STEPS = 3, 200  # few rows leave room on the device for the other stream's
@@ -14,7 +16,9 @@ BUSY_CYCLES = 100_000_000
 
 
 def run(engine, logits):
-    return torch.stack([engine.step(logits).clone() for _ in range(STEPS)])
+    tokens = torch.stack([engine.step(logits).clone() for _ in range(STEPS)])
+    assert engine.out.status.tolist() == [Status.OK] * ROWS
+    return tokens
 
 
 def engines(name):
@@ -28,7 +32,7 @@ def test_two_streams_share_no_state(name):
     pairs, streams, drawn = engines(name), [torch.cuda.Stream(), torch.cuda.Stream()], [[], []]
     for stream in streams:
         with torch.cuda.stream(stream):
-            # Both queues fill behind this. A launch on another stream would run ahead of its copy.
+            # Both queues fill behind this, and a launch on the wrong stream would run ahead.
             torch.cuda._sleep(BUSY_CYCLES)
     for _ in range(STEPS):
         for (engine, logits), stream, tokens in zip(pairs, streams, drawn, strict=True):
