@@ -29,6 +29,7 @@ class Spec:
 
     capacity: int = 0  # in groups; vocabularies that round up to the same one share kernels
     aligned: bool = False  # rows are contiguous and can be read 16 bytes at a time
+    ragged: bool = False  # the last 16 bytes of such a row may run past the vocabulary
     order: str = DEFAULT_ORDER
     state: bool = False
     history: bool = False
@@ -45,6 +46,8 @@ class Spec:
     float64: bool = False
     speculation: bool = False
     rejection: bool = False
+    compiled: bool = False  # and not interpreted
+    hopper: bool = False  # or later: it may prefetch, and start as the kernel before it ends
     tile: int = 128  # groups that a scan reads at a time
     lanes: int = 32  # groups that a race opens at a time
     span: int = 64  # groups that any other walk opens at a time
@@ -66,7 +69,9 @@ class Spec:
         )
         return cls(
             capacity=-(-config.vocab_size // (THREADS * GROUP)) * THREADS,
+            ragged=config.vocab_size % 8 != 0,
             order=config.order,
+            tile=32 if "watermark" in features else 128,  # hashing wants more, smaller programs
             state=bool(features & STATE_FEATURES),
             history=bool(features & HISTORY_FEATURES),
             bans=bool(features & {"constraints", "grammar", "forcing"}),

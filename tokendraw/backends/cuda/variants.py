@@ -33,6 +33,7 @@ KERNELS = {
     "list_ids": list_ids_kernel,
 }
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
+_WAITING = ("draw", "prepare")  # they call `gdc_wait` before they touch memory
 _REGISTERS = 128  # lets two programs share a multiprocessor
 
 
@@ -66,7 +67,8 @@ class Variant:
     def __str__(self) -> str:
         if self.dtype is None:
             return self.kernel
-        return f"{self.kernel}[{dtype_name(self.dtype)}, {'aligned' if self.spec.aligned else 'strided'}]"
+        layout = "aligned" if self.spec.aligned else "strided"
+        return f"{self.kernel}[{dtype_name(self.dtype)}, {layout}]"
 
     @property
     def records(self) -> dict[str, Any]:
@@ -83,8 +85,9 @@ class Variant:
 
     def compile(self, target: GPUTarget) -> CompiledKernel:
         """Compile, or load from Triton's cache. This needs no GPU."""
+        spec = replace(self.spec, compiled=True, hopper=target.arch >= 90)
         signature: dict[str, Any] = {}
-        constants: dict[str, Any] = {"SPEC": self.spec}
+        constants: dict[str, Any] = {"SPEC": spec}
         promises = {}
         for place, (name, record) in enumerate(self.records.items()):
             if record is None:
@@ -99,8 +102,12 @@ class Variant:
         source = _Source(
             KERNELS[self.kernel], signature | {"SPEC": "constexpr"}, constants, promises
         )
-        # A fused multiply and add would round otherwise than the reference, and not in all variants.
-        options = {"num_warps": THREADS // 32, "maxnreg": _REGISTERS, "enable_fp_fusion": False}
+        options = {
+            "num_warps": THREADS // 32,
+            "maxnreg": _REGISTERS,
+            "enable_fp_fusion": False,  # it would round otherwise than the reference does
+            "launch_pdl": spec.hopper and self.kernel in _WAITING,
+        }
         return triton.compile(source, target, options)
 
 
@@ -129,7 +136,8 @@ def variants(config: SamplerConfig) -> dict[Key, Variant]:
         found.append(Variant("accept"))
     if spec.rejection:
         found += [
-            Variant("weigh_drafts", Spec(aligned=aligned), dtype) for dtype, aligned in layouts
+            Variant("weigh_drafts", Spec(aligned=aligned, ragged=spec.ragged), dtype)
+            for dtype, aligned in layouts
         ]
     if spec.masks:
         found += [Variant("list_ids"), *(Variant("pack_finite", dtype=d) for d in config.dtypes)]

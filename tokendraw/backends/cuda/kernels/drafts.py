@@ -8,9 +8,9 @@ import triton.language as tl
 from .arguments import DraftLogits, Extras, FeatureScratch, Int, Ints, Longs, Results, Rows, Scratch
 from .columns import STATUS
 from .draw import open_row, own_share
-from .primitives import LARGEST, LOG2E, group_sums, max_or_nan, widen
+from .primitives import LARGEST, LOG2E, group_sums
 from .rejection import locate_draft
-from .row import fetch_logits, within_vocabulary
+from .tiles import fetch_tile, read_tile
 
 REQUESTS_AT_A_TIME = tl.constexpr(256)
 
@@ -33,13 +33,12 @@ def weigh_drafts_kernel(
     more: FeatureScratch,
     SPEC: tl.constexpr,
 ) -> None:
-    index, start, stop = own_share(rows, SPEC)
+    index, share = own_share(rows, SPEC)
     has_draft, _, offset = locate_draft(index, extras, logits)
     row = open_row(logits.start, offset, logits.column_stride, index, rows.vocab, scratch, SPEC)
-    for first in range(start, tl.where(has_draft, stop, start), SPEC.tile):
+    for first in range(share.first, tl.where(has_draft, share.last + 1, 0), SPEC.tile):
         group = first + tl.arange(0, SPEC.tile)
-        x = within_vocabulary(row, group, widen(fetch_logits(row, group, SPEC)))
-        maximum = max_or_nan(x, 1)
+        x, maximum = read_tile(row, group, fetch_tile(row, group, SPEC), SPEC)
         finite = tl.maximum(tl.minimum(maximum, LARGEST), -LARGEST)
         mass = group_sums(tl.exp2(tl.minimum((x - finite[:, None]) * LOG2E, 0.0)))
         tl.store(more.draft_maxima + row.summaries + group, maximum, group < row.groups)

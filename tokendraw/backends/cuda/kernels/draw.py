@@ -5,6 +5,7 @@ No program waits for another, and one row's resolve overlaps the next rows' scan
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
 
 from .arguments import (
     DraftLogits,
@@ -22,10 +23,11 @@ from .edits import load_edits
 from .primitives import GROUP, whole
 from .rejection import locate_draft
 from .resolve import resolve
-from .row import Row, fetch_logits, viewed
-from .scan import Job, scan
+from .row import Row, viewed
+from .scan import Job, Share, scan
 from .settings import load_filters, load_settings, make_plan
 from .survey import CANDIDATES
+from .tiles import fetch_tile
 from .watermark import load_mark
 
 
@@ -62,15 +64,12 @@ def open_row(
 
 
 @triton.jit
-def own_share(rows: Rows, SPEC: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's row, in 64 bits as a batch can pass 2^31 logits, and its run of groups."""
+def own_share(rows: Rows, SPEC: tl.constexpr) -> tuple[tl.tensor, Share]:
+    """This program's row, in 64 bits as a batch can pass 2^31 logits, and its tiles."""
     index, part = (tl.program_id(0) // rows.parts).to(tl.int64), tl.program_id(0) % rows.parts
-    first = part * rows.tiles_per_part * SPEC.tile
-    return (
-        index,
-        first,
-        tl.minimum(first + rows.tiles_per_part * SPEC.tile, tl.cdiv(rows.vocab, GROUP)),
-    )
+    first = part * rows.tiles_per_part
+    stop = tl.minimum(first + rows.tiles_per_part, tl.cdiv(rows.vocab, GROUP * SPEC.tile))
+    return index, Share(first * SPEC.tile, (stop - 1) * SPEC.tile)
 
 
 @triton.jit
@@ -87,7 +86,9 @@ def draw_kernel(
     draft_logits: DraftLogits,
     SPEC: tl.constexpr,
 ) -> None:
-    index, first, stop = own_share(rows, SPEC)
+    index, share = own_share(rows, SPEC)
+    if SPEC.hopper:
+        gdc_wait()
     row = open_row(
         logits.start,
         index * logits.row_stride,
@@ -98,7 +99,7 @@ def draw_kernel(
         SPEC,
     )
     # The first logits are on their way before the settings, which take two loads in a row.
-    fetched = fetch_logits(row, first + tl.arange(0, SPEC.tile), SPEC)
+    fetched = fetch_tile(row, share.last + tl.arange(0, SPEC.tile), SPEC)
     settings = load_settings(index, rows, state, SPEC)
     filters = load_filters(settings, state, SPEC)
     has_draft = whole(0) != 0
@@ -109,7 +110,7 @@ def draw_kernel(
     if SPEC.edited:
         edits = load_edits(index, settings, rows.vocab, state, extras, more, SPEC)
         row = viewed(row, row.maxima, edits)
-    scan(row, job, fetched, first, stop, SPEC)
+    scan(row, job, fetched, share, SPEC)
 
     tl.debug_barrier()  # all of this program's summaries are written before it reports
     last = rows.parts == 1

@@ -9,6 +9,7 @@ from ....interface import state as layout
 from .arguments import Extras, FeatureScratch, State
 from .columns import FACT, INTEGER, REAL, USES
 from .history import History, load_history, token_at
+from .prefetch import prefetch_lines
 from .primitives import GROUP, INF, tokens_of, whole
 from .settings import Settings
 
@@ -64,7 +65,7 @@ def touched_groups(edits: Edits, group: tl.tensor, SPEC: tl.constexpr) -> tl.ten
     state, by_slot = edits.state, edits.slot * edits.groups
     touched = group < 0
     if SPEC.bias:
-        touched |= _flagged(state.biased + by_slot, edits, group, USES.BIAS)
+        touched |= _biased(edits, group)
     if SPEC.dry:
         touched |= _flagged(
             edits.scratch.noted + edits.index * edits.groups, edits, group, USES.DRY
@@ -75,6 +76,25 @@ def touched_groups(edits: Edits, group: tl.tensor, SPEC: tl.constexpr) -> tl.ten
             for position in range(edits.history.committed, edits.history.length):
                 touched |= group == token_at(edits.history, whole(0) + position, SPEC) >> 6
     return touched
+
+
+@triton.jit
+def _biased(edits: Edits, group: tl.tensor) -> tl.tensor:
+    return _flagged(edits.state.biased + edits.slot * edits.groups, edits, group, USES.BIAS)
+
+
+@triton.jit
+def prefetch_edits(edits: Edits, group: tl.tensor, SPEC: tl.constexpr) -> None:
+    state, by_slot = edits.state, edits.slot * edits.groups
+    if SPEC.penalties:
+        prefetch_lines(state.counts + (by_slot + group) * GROUP, group < edits.groups, SPEC)
+    if SPEC.bias:
+        bias, biased = (
+            state.bias + (by_slot + group) * GROUP,
+            _biased(edits, group),
+        )
+        prefetch_lines(bias, biased, SPEC)
+        prefetch_lines(bias + GROUP // 2, biased, SPEC)
 
 
 @triton.jit
@@ -91,7 +111,7 @@ def apply_sparse_edits(
     token = tokens_of(group)
     if SPEC.bias and (edits.uses & USES.BIAS) != 0:
         by_slot = edits.slot * edits.groups
-        biased = _flagged(edits.state.biased + by_slot, edits, group, USES.BIAS)
+        biased = _biased(edits, group)
         x += tl.load(edits.state.bias + by_slot * GROUP + token, biased[:, None], 0.0)
     if SPEC.penalties and (edits.uses & USES.PENALTIES) != 0:
         reals = edits.state.reals + edits.slot * REAL.COUNT

@@ -3,11 +3,13 @@
 import triton
 import triton.language as tl
 
-from .primitives import INF, LARGEST, rounded_up
+from ..spec import THREADS
+from .primitives import INF, LARGEST, NO_ID, rounded_up, whole
 from .row import Row, least_logit, load_summaries
 from .scan import Job
 
-_MOST_STEPS = tl.constexpr(12)
+_MOST_STEPS = tl.constexpr(6)
+_THREADS = tl.constexpr(THREADS)
 
 
 @triton.jit
@@ -42,16 +44,46 @@ def min_p_floor(job: Job, highest: tl.tensor, floor: tl.tensor) -> tl.tensor:
 @triton.jit
 def top_k_floor(maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor) -> tl.tensor:
     """Raise `floor` to a logit that k groups reach, and not many more, if there is one."""
-    reaching = tl.sum((maxima >= floor).to(tl.int32), 0)
-    if reaching > k:
-        floor, ceiling = tl.min(tl.where(maxima >= floor, maxima, INF), 0), peak
-        enough = tl.maximum(k + k // 4, 32)
-        steps = 0
-        while (reaching > enough) & (steps < _MOST_STEPS):
-            middle = 0.5 * floor + 0.5 * ceiling
-            count = tl.sum((maxima >= middle).to(tl.int32), 0)
-            floor = tl.where(count >= k, middle, floor)
-            ceiling = tl.where(count >= k, ceiling, middle)
-            reaching = tl.where(count >= k, count, reaching)
-            steps += 1
+    if k <= _THREADS // 2:
+        # Each thread's highest is enough to go by: few of the highest groups share a thread.
+        folded = tl.max(tl.reshape(maxima, (maxima.shape[0] // _THREADS, _THREADS)), 0)
+        floor = _search(folded, peak, k, floor, tl.int32)
+    else:
+        floor = _search(maxima, peak, k, floor, tl.int64)
     return floor
+
+
+@triton.jit
+def _search(
+    maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor, WORD: tl.constexpr
+) -> tl.tensor:
+    """Each step quarters a range, with the counts at its three inner points summed in one word."""
+    BITS: tl.constexpr = WORD.primitive_bitwidth // 3
+    low, high = tl.min(tl.where(maxima >= floor, maxima, peak), 0), peak
+    enough = tl.maximum(k + k // 8, 20)
+    reaching, steps = whole(NO_ID), whole(0)
+    while (reaching > enough) & (steps < _MOST_STEPS):
+        middle = 0.5 * low + 0.5 * high
+        lower, upper = 0.5 * low + 0.5 * middle, 0.5 * middle + 0.5 * high
+        votes = (maxima >= lower).to(WORD) + ((maxima >= middle).to(WORD) << BITS)
+        counts = tl.sum(votes + ((maxima >= upper).to(WORD) << 2 * BITS), 0)
+        at_lower = (counts & (2**BITS - 1)).to(tl.int32)
+        at_middle = (counts >> BITS & (2**BITS - 1)).to(tl.int32)
+        at_upper = (counts >> 2 * BITS).to(tl.int32)
+        high = tl.where(
+            at_lower < k,
+            lower,
+            tl.where(at_middle < k, middle, tl.where(at_upper < k, upper, high)),
+        )
+        low = tl.where(
+            at_upper >= k,
+            upper,
+            tl.where(at_middle >= k, middle, tl.where(at_lower >= k, lower, low)),
+        )
+        reaching = tl.where(
+            at_upper >= k,
+            at_upper,
+            tl.where(at_middle >= k, at_middle, tl.where(at_lower >= k, at_lower, reaching)),
+        )
+        steps += 1
+    return tl.where(reaching < NO_ID, tl.maximum(low, floor), floor)

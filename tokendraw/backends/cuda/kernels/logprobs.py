@@ -37,7 +37,7 @@ from .row import (
 from .scan import Job
 from .search import find_band
 from .support import Support, summed, summed_moment
-from .survey import CANDIDATES, by_logit, load_candidates, weigh_window
+from .survey import CANDIDATES, NARROW, by_logit, load_candidates, weigh_window
 
 _BLOCK = tl.constexpr(256)
 
@@ -135,7 +135,9 @@ def _report_order(
     rank, unlisted, stop = whole(0), job.plan.logprobs, window.stop
     while unlisted > 0:
         left = Window(window.start, stop)
-        band = find_band(row, scale, left, by_logit(left), unlisted, real(INF), 0, SPEC)
+        band = find_band(
+            row, scale, left, by_logit(left), unlisted, real(INF), chosen.logit, NARROW, SPEC
+        )
         x, tag = unpack(load_candidates(row, band.tokens))
         place = band.tokens_ahead + tl.arange(0, CANDIDATES)
         found = tl.arange(0, CANDIDATES) < band.tokens

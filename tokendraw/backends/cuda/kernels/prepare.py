@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ....interface import limits, prf
 from .arguments import FORCED, GRAMMAR, SKIP, Extras, FeatureScratch, Int, Rows, State
@@ -46,6 +47,9 @@ def prepare_kernel(
     contexts: Contexts,
     SPEC: tl.constexpr,
 ) -> None:
+    if SPEC.hopper:
+        gdc_wait()
+        gdc_launch_dependents()
     index = tl.program_id(0).to(tl.int64)
     settings = load_settings(index, rows, state, SPEC)
     history = load_history(index, settings, rows.vocab, state, extras, SPEC)

@@ -30,6 +30,10 @@ if triton.knobs.runtime.interpret:
         return tl.log2(x)
 
     @triton.jit
+    def scatter(base: tl.tensor, place: tl.tensor, value: tl.tensor, limit: tl.tensor) -> None:
+        tl.store(base + place, value, place < limit)
+
+    @triton.jit
     def max_or_nan(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
         return tl.where(tl.max((x != x).to(tl.int32), axis) > 0, float("nan"), tl.max(x, axis))
 
@@ -48,6 +52,29 @@ else:
         """One instruction, good to 2^-22, where `tl.log2` is a routine."""
         return tl.inline_asm_elementwise(
             "lg2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
+        )
+
+    @triton.jit
+    def scatter(base: tl.tensor, place: tl.tensor, value: tl.tensor, limit: tl.tensor) -> None:
+        """Store each value whose place is under `limit`, from the thread that holds it.
+
+        `tl.store` would first move them all through shared memory, to coalesce the writes.
+        """
+        BITS: tl.constexpr = value.dtype.primitive_bitwidth
+        tl.inline_asm_elementwise(
+            _store_assembly(BITS),
+            "=r,l,r,r,l" if BITS == 64 else "=r,l,r,r,r" if BITS == 32 else "=r,l,r,r,h",
+            [base.to(tl.int64), place, tl.cast(limit, tl.int32), value],
+            tl.int32,
+            False,
+            1,
+        )
+
+    @triton.constexpr_function
+    def _store_assembly(bits: int) -> str:
+        return (
+            "{ .reg .pred p; .reg .b64 a; setp.lt.s32 p, $2, $3; "
+            f"mad.wide.s32 a, $2, {bits // 8}, $1; @p st.global.b{bits} [a], $4; mov.b32 $0, 0; }}"
         )
 
     @triton.jit
@@ -120,17 +147,16 @@ def rounded_up(exact: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def pack(value: tl.tensor, token: tl.tensor) -> tl.tensor:
-    """A positive integer that is larger for a higher value, and then for a lower id."""
+    """An integer that is larger for a higher value, and then for a lower id."""
     bits = (value + 0.0).to(tl.int32, bitcast=True)  # -0.0 + 0.0 is 0.0
-    rank = (bits ^ ((bits >> 31) | -(2**31))).to(tl.uint32, bitcast=True)
-    return (rank.to(tl.int64) << 31) | (token ^ NO_ID)
+    rank = bits ^ ((bits >> 31) & NO_ID)
+    return (rank.to(tl.int64) << 32) | (token ^ NO_ID).to(tl.uint32).to(tl.int64)
 
 
 @triton.jit
 def unpack(packed: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    rank = (packed >> 31).to(tl.int32)
-    value = (rank ^ ((~rank >> 31) | -(2**31))).to(tl.float32, bitcast=True)
-    return value, (packed & NO_ID).to(tl.int32) ^ NO_ID
+    rank = (packed >> 32).to(tl.int32)
+    return (rank ^ ((rank >> 31) & NO_ID)).to(tl.float32, bitcast=True), packed.to(tl.int32) ^ NO_ID
 
 
 @triton.jit

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from .arguments import DraftLogits
 from .noise import least_noise
-from .primitives import GROUP, INF, NO_GROUP, NO_ID, log2, real, shared, tokens_of, whole
+from .primitives import GROUP, INF, LARGEST, NO_GROUP, NO_ID, log2, real, shared, tokens_of, whole
 from .rejection import Proposal, lacking_levels
 from .row import Row, Scale, Window, fetch, in_window, level, load_summaries, reaches, values
 from .scan import Job
@@ -68,7 +68,9 @@ def race(
     else:
         bonus = -log2(least_noise(noise.keys, groups))
     bounds = tl.maximum(level(maxima, scale) + bonus, _HOPELESS)
-    bounds = tl.where(reaches(maxima, window.stop) & (groups < SPEC.capacity), bounds, _HOPELESS)
+    if window.stop.logit > -LARGEST:
+        bounds = tl.where(reaches(maxima, window.stop), bounds, _HOPELESS)
+    bounds = tl.where(groups < SPEC.capacity, bounds, _HOPELESS)
     # A bound carries its depth in its lowest bits, so that a maximum finds the group as well.
     bits = tl.reshape(bounds, (DEPTH, LANES)).to(tl.int32, bitcast=True)
     bounds = ((bits & -DEPTH) | tl.arange(0, DEPTH)[:, None]).to(tl.float32, bitcast=True)

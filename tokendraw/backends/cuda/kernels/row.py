@@ -93,15 +93,20 @@ def fetch(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> Fetched:
 
 
 @triton.jit
-def within_vocabulary(row: Row, group: tl.tensor, x: tl.tensor) -> tl.tensor:
-    left = row.vocab - group * GROUP
-    return tl.where(tl.arange(0, GROUP)[None, :] < left[:, None], x, -INF)
+def unedited_values(
+    row: Row, group: tl.tensor, fetched: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    x = widen(fetched)
+    if SPEC.aligned and SPEC.ragged:
+        left = row.vocab - group * GROUP
+        x = tl.where(tl.arange(0, GROUP)[None, :] < left[:, None], x, -INF)
+    return x
 
 
 @triton.jit
 def values(row: Row, group: tl.tensor, fetched: Fetched, SPEC: tl.constexpr) -> tl.tensor:
     """Fetched logits in float32 and edited, with -inf past the vocabulary."""
-    x = within_vocabulary(row, group, widen(fetched.logits))
+    x = unedited_values(row, group, fetched.logits, SPEC)
     if SPEC.sparse_edits:
         x = apply_sparse_edits(row.edits, group, x, fetched.counts, SPEC)
     if SPEC.bans:

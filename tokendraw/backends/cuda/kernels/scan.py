@@ -7,7 +7,8 @@ import triton.language as tl
 
 from .arguments import FeatureScratch, Scratch
 from .columns import USES
-from .edits import apply_bans, touched_groups
+from .edits import apply_bans, prefetch_edits, touched_groups
+from .prefetch import prefetch_lines
 from .primitives import (
     GROUP,
     INF,
@@ -18,15 +19,18 @@ from .primitives import (
     log2,
     max_or_nan,
     real,
+    scatter,
     shared,
-    widen,
+    whole,
 )
-from .row import Row, fetch, fetch_logits, values, within_vocabulary
+from .row import Row, fetch, values
 from .settings import Filters, Plan, Settings
+from .tiles import fetch_tile, read_tile
 from .walk import list_groups, listed_groups
 from .watermark import LARGEST_BONUS, Mark, group_words, least_marked_noise
 
 _SPARSE = tl.constexpr(USES.PENALTIES | USES.BIAS | USES.DRY)
+_PREFETCHED_GROUPS = tl.constexpr(512)
 
 
 class Job(NamedTuple):
@@ -40,18 +44,28 @@ class Job(NamedTuple):
     more: FeatureScratch
 
 
+class Share(NamedTuple):
+    """The tiles of a row that one program scans, by their first groups."""
+
+    first: tl.tensor
+    last: tl.tensor
+
+
 @triton.jit
-def scan(
-    row: Row, job: Job, fetched: tl.tensor, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr
-) -> None:
-    """Summarise groups `start` to `stop`, a tile at a time. The first tile comes `fetched`."""
-    for first in range(start, tl.where(job.plan.valid, stop, start), SPEC.tile):
+def scan(row: Row, job: Job, fetched: tl.tensor, share: Share, SPEC: tl.constexpr) -> None:
+    """Summarise the share's tiles, the last of which comes `fetched`.
+
+    It goes backwards. Likely tokens have low ids, and so are still in the cache when reopened.
+    """
+    touched = whole(0)
+    if SPEC.sparse_edits and job.plan.valid & ((job.settings.uses & _SPARSE) != 0):
+        touched = _list_touched(row, share, SPEC)
+    for done in range(0, tl.where(job.plan.valid, share.last - share.first + 1, 0), SPEC.tile):
+        first = share.last - done
         group = first + tl.arange(0, SPEC.tile)
-        following = tl.where(stop > first + SPEC.tile, first + SPEC.tile, NO_GROUP)
-        x, fetched = widen(fetched), fetch_logits(row, following + tl.arange(0, SPEC.tile), SPEC)
-        if row.vocab < (first + SPEC.tile) * GROUP:
-            x = within_vocabulary(row, group, x)
-        maximum = max_or_nan(x, 1)
+        following = tl.where(first > share.first, first - SPEC.tile, NO_GROUP)
+        x, maximum = read_tile(row, group, fetched, SPEC)
+        fetched = fetch_tile(row, following + tl.arange(0, SPEC.tile), SPEC)
         if SPEC.raw and job.plan.reported:
             if SPEC.edited:
                 _store(job.more.raw_maxima, row, group, maximum)
@@ -60,17 +74,25 @@ def scan(
             x = apply_bans(row.edits, group, x)
             maximum = max_or_nan(x, 1)
         _summarise(row, job, group, x, maximum, SPEC)
-    if SPEC.sparse_edits and job.plan.valid & ((job.settings.uses & _SPARSE) != 0):
-        _amend(row, job, start, stop, SPEC)
+    if SPEC.sparse_edits and touched > 0:
+        _amend(row, job, row.listed + share.first, touched, SPEC)
+
+
+@triton.jit
+def _list_touched(row: Row, share: Share, SPEC: tl.constexpr) -> tl.tensor:
+    every = tl.arange(0, SPEC.groups)
+    own = (every >= share.first) & (every < share.last + SPEC.tile) & (every < SPEC.capacity)
+    touched = touched_groups(row.edits, tl.where(own, every, NO_GROUP), SPEC)
+    return list_groups(row.listed + share.first, touched & (every < SPEC.capacity))
 
 
 @shared
-def _amend(row: Row, job: Job, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr) -> None:
+def _amend(row: Row, job: Job, listed: tl.tensor, count: tl.tensor, SPEC: tl.constexpr) -> None:
     """Summarise again, edited, the few groups that a bias or a penalty touches."""
-    every = tl.arange(0, SPEC.groups)
-    own = tl.where((every >= start) & (every < stop) & (every < SPEC.capacity), every, NO_GROUP)
-    listed = row.listed + start
-    count = list_groups(listed, touched_groups(row.edits, own, SPEC))
+    soon = listed_groups(listed, 0, count, _PREFETCHED_GROUPS)
+    prefetch_lines(row.logits + soon * GROUP * row.stride, soon < row.groups, SPEC)
+    prefetch_edits(row.edits, soon, SPEC)
+    tl.debug_barrier()  # the unedited summaries are written
     group = listed_groups(listed, 0, count, SPEC.span)
     fetched = fetch(row, group, SPEC)
     for done in range(0, count, SPEC.span):
@@ -143,4 +165,4 @@ def _moments(weights: tl.tensor, levels: tl.tensor, maximum: tl.tensor) -> tl.te
 
 @triton.jit
 def _store(part: tl.tensor, row: Row, group: tl.tensor, summary: tl.tensor) -> None:
-    tl.store(part + row.summaries + group, summary, group < row.groups)
+    scatter(part + row.summaries, group, summary, row.groups)

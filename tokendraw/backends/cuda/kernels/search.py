@@ -19,9 +19,11 @@ from .survey import (
     survey,
 )
 
+_MOST_HINTED = tl.constexpr(96)  # groups
+
 
 class Band(NamedTuple):
-    """A run of the order that lies sorted among the candidates, and what of the window lies ahead of it."""
+    """A run of the order, sorted among the candidates, and what of the window is ahead of it."""
 
     tokens: tl.tensor
     start: Cut
@@ -43,6 +45,7 @@ def find_band(
     typical: Typical,
     most_tokens: tl.tensor,
     limit: tl.tensor,
+    hint: tl.tensor,
     WORK: tl.constexpr,
     SPEC: tl.constexpr,
 ) -> Band:
@@ -50,24 +53,28 @@ def find_band(
 
     Probes go down by the groups' maxima until one holds enough, and then bisect: by logit, and
     among equal logits by id. Each bisection halves a range of floats or of ids, or finds its ends.
+    The band goes down to the logit `hint` too, if that is cheap.
     """
     maxima = load_maxima(row, SPEC)
     start, stop = window.start, window.stop
     tokens_ahead, mass_ahead = whole(0), real(0)
-    reach = tl.where(most_tokens < row.vocab, tl.maximum(most_tokens, 16), 48)
+    reach = tl.where(most_tokens < row.vocab, most_tokens, 48)
+    hinted = tl.sum((maxima >= hint).to(tl.int32), 0)
     left = whole(-1)  # the number of tokens from start to stop, once a probe has held enough
     least, most = real(0), real(0)
     probe = stop
     searching = True
     while searching:
         if left < 0:
-            floor = top_k_floor(maxima, scale.peak, reach, real(-LARGEST))
+            floor = hint
+            if (hinted < reach) | (hinted > _MOST_HINTED):
+                floor = top_k_floor(maxima, scale.peak, reach, real(-LARGEST))
             if typical.active:
                 floor = tl.maximum(tl.minimum(level(floor, scale) - typical.center, 0.0), -LARGEST)
             probe = stop
             if reach < row.groups:
                 probe = earlier(Cut(floor, whole(NO_ID)), stop)
-            reach = tl.minimum(reach * 8, row.groups)
+            reach = tl.minimum(tl.maximum(reach * 8, _MOST_HINTED + 1), row.groups)
         found = survey(
             row,
             maxima,

@@ -183,7 +183,7 @@ def _filter(
         if typical.active:
             searched = from_top(Cut(real(-LARGEST), whole(NO_ID)))
         work: tl.constexpr = WEIGH | TYPICAL * SPEC.filters
-        band = find_band(row, scale, searched, typical, most_tokens, limit, work, SPEC)
+        band = find_band(row, scale, searched, typical, most_tokens, limit, real(-INF), work, SPEC)
         chosen = select(row, band, scale, typical, most_tokens, limit)
         if (stage == STAGE.TOP_K) | (stage == STAGE.TOP_P):
             stop, mass, known = (

@@ -12,7 +12,9 @@ from .primitives import (
     from_fixed,
     group_sums,
     pack,
+    pinned,
     real,
+    scatter,
     shared,
     to_fixed,
     tokens_of,
@@ -22,9 +24,12 @@ from .row import Row, Scale, Window, fetch, in_window, level, load_maxima, reach
 from .walk import list_groups, listed_groups
 
 CANDIDATES = tl.constexpr(THREADS)  # the length of a row's list of them
+_UNDER_ALL = tl.constexpr(-(2**63))
 
-# What a survey is to do, beside counting.
-WEIGH, MOMENT, RANGE, GATHER, HAS_START, TYPICAL = (tl.constexpr(1 << bit) for bit in range(6))
+# What a survey is to do, beside counting. NARROW says that it expects few groups.
+WEIGH, MOMENT, RANGE, GATHER, HAS_START, TYPICAL, NARROW = (
+    tl.constexpr(1 << bit) for bit in range(7)
+)
 
 
 class Survey(NamedTuple):
@@ -57,7 +62,7 @@ def survey(
 
     Under `typical`, the spare bit says that a token lies above the center.
     """
-    SPAN: tl.constexpr = SPEC.span
+    SPAN: tl.constexpr = SPEC.span // 2 if NARROW & WORK else SPEC.span
     wanted = reaches(maxima, window.stop)
     if TYPICAL & WORK and typical.active:
         near = level(maxima, scale) - typical.center >= window.stop.logit
@@ -80,23 +85,24 @@ def survey(
             eligible = in_window(keys, group, typical.window, True)
             keys = tl.where(eligible, -tl.abs(levels - typical.center), -INF)
             tags += (levels > typical.center).to(tl.int32)
-        inside = in_window(keys, group, window, HAS_START & WORK)
-        found = tl.sum(inside.to(tl.int32), 1)
+        # Held as numbers: there are too few predicate registers for a tile of flags.
+        inside = pinned(in_window(keys, group, window, HAS_START & WORK).to(tl.int32))
+        found = tl.sum(inside, 1)
         counts += found
         if WEIGH & WORK:
-            weights = tl.where(inside, tl.exp2(levels), 0.0)
+            weights = (tl.exp2(levels).to(tl.int32, bitcast=True) * inside).to(
+                tl.float32, bitcast=True
+            )
             mass += to_fixed(group_sums(weights))
             if MOMENT & WORK:
                 moment += to_fixed(group_sums(weights * tl.maximum(levels, -LARGEST)))
         if RANGE & WORK:
-            least = tl.minimum(least, tl.min(tl.where(inside, keys, INF), 1))
-            most = tl.maximum(most, tl.max(tl.where(inside, keys, -INF), 1))
+            least = tl.minimum(least, tl.min(tl.where(inside != 0, keys, INF), 1))
+            most = tl.maximum(most, tl.max(tl.where(inside != 0, keys, -INF), 1))
         if GATHER & WORK and gathered < CANDIDATES:
-            before = gathered + tl.cumsum(found, 0) - found - 1
-            place = tl.where(
-                inside, before[:, None] + tl.cumsum(inside.to(tl.int32), 1), CANDIDATES
-            )
-            tl.store(row.candidates + place, pack(keys, tags), place < CANDIDATES)
+            before = gathered + tl.cumsum(found, 0) - found + CANDIDATES
+            place = before[:, None] + tl.cumsum(inside, 1) - inside * (CANDIDATES + 1)
+            scatter(row.candidates, place, pack(keys, tags), CANDIDATES)
             gathered += tl.sum(found, 0)
         group, next_group, fetched = next_group, after_next, following
     return Survey(
@@ -112,7 +118,7 @@ def survey(
 def weigh_window(
     row: Row, scale: Scale, window: Window, SPEC: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The number of tokens in a window, their mass, and its moment if the config has a use for it."""
+    """A window's count, its mass, and its moment if the config has a use for that."""
     WORK: tl.constexpr = WEIGH | HAS_START * SPEC.filters | MOMENT * SPEC.moments
     found = survey(row, load_maxima(row, SPEC), scale, window, by_logit(window), WORK, SPEC)
     return found.tokens, found.mass, found.moment
@@ -125,18 +131,32 @@ def by_logit(window: Window) -> Typical:
 
 @triton.jit
 def sort_candidates(row: Row, count: tl.tensor) -> None:
-    """Put the gathered tokens in order. Each thread ranks one against all."""
-    place = tl.arange(0, CANDIDATES)
+    """Put the gathered tokens in order, by ranking each against all."""
+    # Whole runs of 32 are compared, so the last is filled up with values under every token's.
+    filler = count + tl.arange(0, 32)
+    tl.store(row.candidates + filler, _UNDER_ALL, filler < CANDIDATES)
     tl.debug_barrier()
-    own = tl.load(row.candidates + place, place < count, 0)
-    rank = tl.zeros((CANDIDATES,), tl.int32)
+    if count <= CANDIDATES // 4:
+        _rank(row.candidates, count, CANDIDATES // 4)
+    elif count <= CANDIDATES // 2:
+        _rank(row.candidates, count, CANDIDATES // 2)
+    else:
+        _rank(row.candidates, count, CANDIDATES)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _rank(candidates: tl.tensor, count: tl.tensor, SIZE: tl.constexpr) -> None:
+    """The fewer there are, the more threads share each one's comparisons."""
+    place = tl.arange(0, SIZE)
+    own = tl.load(candidates + place, place < count, _UNDER_ALL)
+    ahead = tl.zeros((32, SIZE), tl.int32)
     for start in range(0, count, 32):
-        other = start + tl.arange(0, 32)
-        others = tl.load(row.candidates + other, other < count, 0)
-        rank += tl.sum((others[:, None] > own[None, :]).to(tl.int32), 0)
+        others = tl.load(candidates + start + tl.arange(0, 32))
+        ahead += (others[:, None] > own[None, :]).to(tl.int32)
+    rank = tl.sum(ahead, 0)
     tl.debug_barrier()
-    tl.store(row.candidates + rank, own, place < count)
-    tl.debug_barrier()
+    scatter(candidates, tl.where(place < count, rank, count), own, count)
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from ..spec import THREADS
-from .primitives import NO_GROUP
+from .primitives import NO_GROUP, scatter
 
 _THREADS = tl.constexpr(THREADS)
 
@@ -16,9 +16,9 @@ def list_groups(listed: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     by_thread = tl.sum(flags, 0)
     place = (tl.cumsum(by_thread, 0) - by_thread)[None, :] + tl.cumsum(flags, 0) - 1
     count = tl.sum(by_thread, 0)
-    group = tl.arange(0, wanted.shape[0]).to(tl.int16)
+    group = tl.reshape(tl.arange(0, wanted.shape[0]), flags.shape).to(tl.int16)
     tl.debug_barrier()  # the last list has been read
-    tl.store(listed + tl.reshape(place, wanted.shape), group, wanted)
+    scatter(listed, tl.where(flags != 0, place, NO_GROUP), group, NO_GROUP)
     tl.debug_barrier()
     return count
 

@@ -1,0 +1,65 @@
+"""How a scan reads its tiles. Aligned 16-bit logits stay in pairs, which halves the work."""
+
+import triton
+import triton.language as tl
+
+from .primitives import GROUP, max_or_nan, widen
+from .row import Row, fetch_logits, unedited_values
+
+_BFLOAT16_NOTHING = tl.constexpr(0xFF80FF80 - 2**32)  # a pair of -inf
+_FLOAT16_NOTHING = tl.constexpr(0xFC00FC00 - 2**32)
+
+
+@triton.jit
+def fetch_tile(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    DTYPE: tl.constexpr = row.logits.dtype.element_ty
+    if SPEC.aligned and not SPEC.ragged and tl.float32 != DTYPE:
+        pair = group[:, None] * (GROUP // 2) + tl.arange(0, GROUP // 2)[None, :]
+        NOTHING: tl.constexpr = _BFLOAT16_NOTHING if tl.bfloat16 == DTYPE else _FLOAT16_NOTHING
+        pairs = row.logits.to(tl.pointer_type(tl.int32))
+        fetched = tl.load(pairs + pair, pair < (row.vocab >> 3) * 4, NOTHING)
+    else:
+        fetched = fetch_logits(row, group, SPEC)
+    return fetched
+
+
+@triton.jit
+def read_tile(
+    row: Row, group: tl.tensor, fetched: tl.tensor, SPEC: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The unedited logits in float32, and each group's maximum or NaN."""
+    DTYPE: tl.constexpr = row.logits.dtype.element_ty
+    if fetched.dtype == tl.int32:
+        low, high = _halves(fetched, DTYPE)
+        x = tl.reshape(tl.join(low, high), (group.shape[0], GROUP))
+    else:
+        x = unedited_values(row, group, fetched, SPEC)
+    if SPEC.compiled and fetched.dtype == tl.int32:
+        if tl.bfloat16 == DTYPE:
+            low, high = _halves(tl.reduce(fetched, 1, _larger_bfloat16s), DTYPE)
+        else:
+            low, high = _halves(tl.reduce(fetched, 1, _larger_float16s), DTYPE)
+        maximum = tl.maximum(low, high, propagate_nan=tl.PropagateNan.ALL)
+    else:
+        maximum = max_or_nan(x, 1)
+    return x, maximum
+
+
+@triton.jit
+def _halves(pairs: tl.tensor, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    low, high = pairs.to(tl.int16), (pairs >> 16).to(tl.int16)
+    return widen(low.to(DTYPE, bitcast=True)), widen(high.to(DTYPE, bitcast=True))
+
+
+@triton.jit
+def _larger_bfloat16s(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.inline_asm_elementwise(
+        "max.NaN.bf16x2 $0, $1, $2;", "=r,r,r", [a, b], tl.int32, True, 1
+    )
+
+
+@triton.jit
+def _larger_float16s(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.inline_asm_elementwise(
+        "max.NaN.f16x2 $0, $1, $2;", "=r,r,r", [a, b], tl.int32, True, 1
+    )
