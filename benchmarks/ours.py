@@ -17,7 +17,7 @@ def config_for(work: Workload) -> tokendraw.SamplerConfig:
         max_requests=len(work.params),
         dtypes=[torch.bfloat16],
         features=features,
-        max_history=work.history_length + 2 * DRAFTS,
+        max_history=work.history_length + 2048,  # room to commit
         max_logprobs=5,
         max_logprob_token_ids=0,
         max_drafts=DRAFTS,

@@ -280,6 +280,7 @@ def read_once(work: Workload) -> Routes:
     out = torch.empty(triton.cdiv(size, 2048), device="cuda")
 
     def route(block: int) -> Callable[[int], object]:
-        return lambda i: _read_kernel[(triton.cdiv(size, block),)](work.logits[i], out, size, block)
+        kernel = _read_kernel[(triton.cdiv(size, block),)]
+        return lambda index: kernel(work.logits[index], out, size, block)
 
     return {f"read {block}": route(block) for block in (2048, 4096, 8192, 16384)}

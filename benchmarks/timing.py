@@ -33,9 +33,9 @@ def graph_us(calls: Calls, replays: int = 9) -> float:
     return statistics.median(times)
 
 
-def eager_us(calls: Calls, rounds: int = 9) -> float:
+def eager_us(calls: Calls, rounds: int = 15) -> float:
     """Microseconds a call on the wall clock, with no graph, so that Python's share counts."""
-    times = []
+    times, calls = [], [*calls] * 4
     for _ in range(rounds):
         torch.cuda.synchronize()
         start = time.perf_counter()

@@ -29,7 +29,7 @@ class Watermark:
         deduplicate_contexts: Where an earlier use of a context leaves a position unmarked: in the
             output ("single_turn"), in the prompt too ("all"), or nowhere ("none").
         max_history: How many positions back to look for such a use. None has no limit.
-        float64: Score marked rows in float64, on the devices that have it.
+        float64: Score marked rows in float64. A device that has none refuses it.
         prf: Replaces Philox: `prf(key, contexts [rows, width], tokens [rows, n])` gives float32
             uniforms [rows, n] between 0 and 1. `key` is int32 [rows, 2], low half first.
     """

@@ -56,7 +56,14 @@ class Engine:
         if "orders" not in declared:
             chosen.pop("order", None)
         self.subject, self.device = subject, subject.device
-        self.sampler = cast(Verifier, subject.create(dtypes=[subject.model_dtype], **chosen))
+        try:
+            sampler = subject.create(dtypes=[subject.model_dtype], **chosen)
+        except BackendError as refusal:  # a device without float64 may refuse to score in it
+            if "float64" not in str(refusal) or "watermark" not in chosen:
+                raise
+            chosen["watermark"] = replace(chosen["watermark"], float64=False)
+            sampler = subject.create(dtypes=[subject.model_dtype], **chosen)
+        self.sampler = cast(Verifier, sampler)
         self.config = self.sampler.config
         self.table = RequestTable(self.config, self.device, backend=subject.name)
         self._counters: dict[int, tuple[int, int, int]] = {}  # seed, step and sample index

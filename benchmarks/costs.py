@@ -1,0 +1,84 @@
+"""Measure what surrounds a call on the GPU: growth with size, the table's work, and memory.
+
+python benchmarks/costs.py LOGITS.pt
+"""
+
+import argparse
+from functools import partial
+
+import torch
+from model_logits import resize
+from ours import Ours, config_for
+from timing import eager_us, graph_us
+from torch import Tensor
+from workload import INPUTS, SETTINGS, Workload, make_logits, with_edits
+
+import tokendraw
+
+PARAMS = SETTINGS["top-k+top-p"]
+
+
+def workload(model_rows: Tensor, rows: int, vocab: int, history: int, edits: bool) -> Workload:
+    logits = make_logits("model", resize(model_rows, vocab).cuda(), rows)
+    params = [with_edits(PARAMS, vocab) if edits else PARAMS for _ in range(rows)]
+    return Workload(logits, params, history_length=history)
+
+
+def sample_us(work: Workload) -> float:
+    ours = Ours(work)
+    return graph_us([partial(ours, index) for index in range(INPUTS)])
+
+
+def growth(model_rows: Tensor) -> None:
+    for name, small, large in (
+        ("batch 128 to 1,280", (128, 151_936, 1024, False), (1280, 151_936, 1024, False)),
+        ("vocabulary 26,000 to 260,000", (256, 26_000, 1024, False), (256, 260_000, 1024, False)),
+        ("history 4,096 to 40,960", (256, 151_936, 4096, True), (256, 151_936, 40_960, True)),
+    ):
+        before, after = (sample_us(workload(model_rows, *sizes)) for sizes in (small, large))
+        print(f"{name}: {before:.1f} to {after:.1f} us, {after / before:.1f} times")
+
+
+def table_work(work: Workload) -> None:
+    ours = Ours(work)
+    table, slots = ours.table, ours.slots
+    batch = table.batch(slots)
+    steps = batch.steps.clone()
+    prompt = work.history[0].numpy()
+
+    def readmit() -> None:
+        table.remove(slots[0])
+        table.add(work.params[0], prompt)
+
+    calls = [partial(ours, index) for index in range(INPUTS)]
+    times = {"sample, graph": graph_us(calls), "sample, eager": eager_us(calls)}
+    commits = [partial(table.commit, batch, ours.out)] * INPUTS
+    times |= {"commit, graph": graph_us(commits), "commit, eager": eager_us(commits)}
+    assert (batch.steps > steps).all() and int(batch.steps.max()) < ours.config.max_history
+    times["batch"] = eager_us([partial(table.batch, slots, out=batch)])
+    times["remove and add one"] = eager_us([readmit])
+    print(f"{ours.config.features or 'no features'}, {len(slots)} requests, us:")
+    print("  " + "; ".join(f"{name} {us:.1f}" for name, us in times.items()))
+
+
+def memory(work: Workload) -> None:
+    before = torch.cuda.memory_allocated()
+    sampler = tokendraw.create_sampler("cuda", config_for(work))
+    share = (torch.cuda.memory_allocated() - before) / work.logits[0].nbytes
+    print(f"scratch with {sampler.config.features or 'no features'}: {share:.1%} of the logits")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("logits")
+    model_rows = torch.load(parser.parse_args().logits)
+    torch.manual_seed(0)
+    for edits in (False, True):
+        work = workload(model_rows, 256, 151_936, 1024, edits)
+        memory(work)
+        table_work(work)
+    growth(model_rows)
+
+
+if __name__ == "__main__":
+    main()
