@@ -191,6 +191,8 @@ def main():
         )  # fmt: skip
         samplers = llm.collective_rpc(lambda worker: type(worker.model_runner.sampler).__module__)
         assert samplers[0].startswith(f"tokendraw.integrations.vllm.{args.runner}"), samplers
+        if args.watermark:  # marked requests use vLLM's top-k, whose kernel cannot be interpreted
+            sys.modules["vllm.v1.sample.ops.topk_topp_sampler"].HAS_TRITON = False
         if args.drafts and args.runner == "v2":
             llm.collective_rpc(draft_the_likeliest)
         check_engine(llm, args)
