@@ -206,7 +206,8 @@ class Vllm:
         inputs = [torch.nn.functional.pad(drafts, (1, 0)).flatten().int() for drafts in work.drafts]
         return lambda index: rejection_sample(
             self.process(work.logits[index]), work.draft_logits, inputs[index], starts,
-            self.positions, self.seeds, self.slots, self.depths, self.temperature, self.seeds, DRAFTS,
+            self.positions, self.seeds, self.slots, self.depths, self.temperature, self.seeds,
+            DRAFTS,
         )  # fmt: skip
 
 

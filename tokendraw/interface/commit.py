@@ -47,7 +47,7 @@ def commit_with_torch(commit: Commit) -> None:
         steps = commit.steps.index_select(0, slots)
         if commit.state is not None:
             _append(commit.state, slots, steps, columns[:, depth])
-        commit.steps.index_copy_(0, slots, steps + 1)
+        commit.steps.index_copy_(0, slots, steps + (slots != spare).long())
     torch.index_select(commit.steps, 0, commit.row_slots, out=commit.row_steps)
     if commit.row_depths is not None:
         commit.row_steps.add_(commit.row_depths)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import (
+    BackendError,
     Batch,
     RequestTable,
     SampleResult,

@@ -21,7 +21,6 @@ def commit_with_numba(commit: Commit) -> None:
     for name in _COMMIT_TENSORS:
         setattr(call, name, data(getattr(commit, name)))
     call.entries, call.rows = commit.entry_slots.shape[0], commit.row_slots.shape[0]
-    call.spare = commit.steps.shape[0] - 1
     call.width = 1 if commit.tokens.ndim == 1 else commit.tokens.shape[1]
     if commit.state is not None and commit.state.history is not None:
         call.append = variants.stage("append").address

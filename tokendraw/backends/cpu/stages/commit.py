@@ -28,7 +28,6 @@ class CommitCall:
     entries: int
     width: int
     rows: int
-    spare: int  # the last slot
     append: int  # address of `append_token`, or 0 if no history is kept
     state: State
 
@@ -38,7 +37,6 @@ _as_commit, _as_state = caster(CommitCall), caster(State)
 
 def commit_entries(commit_address: int) -> None:
     commit = _as_commit(commit_address)
-    fewest = commit.width
     for entry in range(commit.entries):
         slot, drawn = commit.entry_slots[entry], int(commit.status[entry] == Status.OK.value)
         if address_of(commit.counts):
@@ -46,12 +44,10 @@ def commit_entries(commit_address: int) -> None:
         masked = address_of(commit.mask) != 0 and commit.mask[entry] == 0
         if masked or commit.tickets[slot] != commit.entry_tickets[entry]:
             drawn = 0
-        fewest = min(fewest, drawn)
         for place in range(entry * commit.width, entry * commit.width + drawn):
             if commit.append:
                 invoke(commit.append, commit.state, slot, commit.steps[slot], commit.tokens[place])
             commit.steps[slot] += 1
-    commit.steps[commit.spare] += commit.width - fewest  # padding rows show this step
     for row in range(commit.rows):
         depth = commit.row_depths[row] if address_of(commit.row_depths) else 0
         commit.row_steps[row] = commit.steps[commit.row_slots[row]] + depth
