@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import time
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -114,20 +115,24 @@ def at_full_size(rank):
     return found
 
 
-def after_a_death(rank):
+def meet(folder, name, rank, count):
+    """A barrier of files, which no process's exit can disturb."""
+    (folder / f"{name}{rank}").touch()
+    while not all((folder / f"{name}{other}").exists() for other in range(count)):
+        time.sleep(0.02)
+
+
+def after_a_death(rank, folder):
     """The survivors stay alive, so that no exit of theirs can free a rank that is stuck."""
     batch, logits = requests(PLAIN, [{}] * 8), random_logits(8, 251)
-    VocabParallelSampler(DEVICE, PLAIN).sample(logits, batch)
-    survivors = dist.new_group([0, 1, 2])
-    dist.barrier()
-    sampler = VocabParallelSampler(
-        DEVICE, PLAIN, group=dist.new_group(timeout=timedelta(seconds=5))
-    )
-    dist.barrier()
+    VocabParallelSampler(DEVICE, PLAIN).sample(logits, batch)  # compiles, while there is no hurry
+    group = dist.new_group(timeout=timedelta(seconds=5))
+    sampler = VocabParallelSampler(DEVICE, PLAIN, group=group)
+    meet(folder, "ready", rank, 4)
     if rank == 3:
         os._exit(0)
     outcome = refusal(lambda: sampler.sample(logits, batch))
-    dist.barrier(survivors)
+    meet(folder, "survived", rank, 3)
     return outcome
 
 
@@ -143,7 +148,7 @@ def main(rank, folder):
     }
     seen |= {check.__name__: check(rank) for check in (sharded, misuses, at_full_size)}
     torch.save(seen, folder / f"{rank}.pt")
-    torch.save(seen | {"death": after_a_death(rank)}, folder / f"{rank}.pt")
+    torch.save(seen | {"death": after_a_death(rank, folder)}, folder / f"{rank}.pt")
     os._exit(0)  # a group that has lost a member cannot be shut down in good order
 
 

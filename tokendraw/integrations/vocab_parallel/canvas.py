@@ -23,19 +23,21 @@ class Canvas:
             self.rows = torch.full(
                 (config.max_rows, columns), -math.inf, dtype=dtype, device=device
             )
+        self._row_numbers = torch.arange(config.max_rows, device=device)[:, None]
 
     def read(self, ids: Tensor) -> Tensor:
-        return self.rows[: len(ids)].gather(1, self._columns(ids))
+        return self.rows[self._places(ids)]
 
     @contextmanager
     def showing(self, ids: Tensor, logits: Tensor) -> Iterator[Tensor]:
         """The first rows, with `logits` at `ids` for the time being."""
-        rows, columns = self.rows[: len(ids)], self._columns(ids)
-        hidden = rows.gather(1, columns)
+        places = self._places(ids)
+        hidden = self.rows[places]
+        # Not `scatter_`, which on the CPU converts a whole 16-bit tensor to float32 and back.
         try:
-            yield rows.scatter_(1, columns, logits.to(rows.dtype))
+            yield self.rows.index_put_(places, logits)[: len(ids)]
         finally:
-            rows.scatter_(1, columns, hidden)
+            self.rows.index_put_(places, hidden)
 
-    def _columns(self, ids: Tensor) -> Tensor:
-        return ids.long() % self.rows.shape[1]
+    def _places(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        return self._row_numbers[: len(ids)], ids.long() % self.rows.shape[1]

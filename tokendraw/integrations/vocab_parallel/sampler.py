@@ -1,8 +1,6 @@
 """The `Sampler` protocol over one slice of the vocabulary on each rank."""
 
-import math
 import time
-from dataclasses import replace
 
 import torch
 import torch.distributed as dist
@@ -14,22 +12,19 @@ from ...interface.checks import check_integer
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
 from ...interface.limits import MAX_LOGPROBS
-from ...interface.options import RowOptions, row_options
 from ...interface.result import SampleResult, Status
-from ...interface.rows import RowSettings
 from ...interface.sampler import WarmupReport
 from ...interface.tally import DIGITS, Tally, tally_with_torch
 from ...interface.tensors import concrete_device
 from ...registry.selection import accelerator
 from .canvas import Canvas
-from .edits import masked, shifted
-from .filters import Support
-from .kernels import BANNING, Kernels
+from .kernels import Kernels
 from .ranks import Ranks, Traffic
 from .reports import Reporter
 from .search import Search
 from .shortlist import fits_shortlist
 from .slices import Slice
+from .step import Step
 
 _REFUSED = frozenset({"masks", "processors", "rejection", "speculation"})
 
@@ -112,48 +107,27 @@ class VocabParallelSampler:
         if not len(raw):
             return out
         canvas, finals = self._canvases_for(raw.dtype)
-        rows = canvas.rows[: len(raw)]
-        own = rows.narrow(1, self._own.start, raw.shape[1]).copy_(raw)
-        settings, options = row_options(batch, config)
-        mode = config.logprobs_mode if out.logprobs is not None else "raw"
-        invalid, values = settings.invalid, raw
-        has_nan = torch.zeros_like(invalid)
-        if self._max_top_k is None or mode == "temperature":
-            values, has_nan = self._edited(raw, rows, batch, settings, options)
+        step = Step(self._ranks, self._own, self._kernels, config, canvas, raw, batch)
+        settings, options, invalid = step.settings, step.options, step.settings.invalid
         if self._max_top_k is None:
-            batch, kept = self._search(values, batch, settings, options)
-            own.masked_fill_(kept == -math.inf, -math.inf)
-            drawn = self._kernels.draw(rows, batch, filtered=False)
-            winner = _winner(drawn, canvas)
-            values = kept if mode == "processed" else values
+            entry = step.draw_by_search(Search(self._ranks, self._tally))
         else:
-            fits = fits_shortlist(config, settings, options.reals, self._max_top_k)
-            invalid = invalid | ~fits & ~settings.padding
-            batch, ids, candidates = self._shortlist(canvas, rows, batch, options)
-            with canvas.showing(ids, candidates):
-                drawn = self._kernels.draw(rows, batch, filtered=True)
-                winner = _winner(drawn, canvas)
-            if mode == "processed" and drawn.masks is not None:
-                values = shifted(raw, self._own.start, batch.state, settings, options)
-                values = masked(values, self._own, drawn.masks)
-        has_nan = has_nan | (drawn.status[:, None] == Status.NAN)
+            entry = step.draw_by_shortlist()
+            invalid = invalid | ~fits_shortlist(config, settings, options.reals, self._max_top_k)
 
         # The winner of a race is the winner among the winners of its parts.
-        ids, winners, nans = (part.flatten(1) for part in self._ranks.gather(*winner, has_nan))
+        ids, winners, nans = (part.flatten(1) for part in self._ranks.gather(*entry))
         with finals.showing(ids, winners) as finalists:
-            final = self._kernels.draw(finalists, batch, filtered=False)
+            final = self._kernels.draw(finalists, step.batch, filtered=False)
         status = final.status.masked_fill(nans.any(1), Status.NAN)
         status.masked_fill_(invalid[:, 0], Status.INVALID)
         out.status.copy_(status.masked_fill_(settings.padding[:, 0], Status.OK))
         out.tokens.copy_(final.tokens.masked_fill(status != Status.OK, 0))
         if self._reporter is not None and out.logprobs is not None:
             assert options.logprobs is not None and options.named is not None
-            temperature = settings.temperature
-            if mode == "raw":
-                values, temperature = raw, torch.ones_like(temperature)
             wanted = options.logprobs.masked_fill(status[:, None] != Status.OK, -1)
             tokens = out.tokens[:, None]
-            self._reporter.write(out.logprobs, values, temperature, tokens, wanted, options.named)
+            self._reporter.write(out.logprobs, *step.reported(), tokens, wanted, options.named)
         return out
 
     def _canvases_for(self, dtype: torch.dtype) -> tuple[Canvas, Canvas]:
@@ -161,51 +135,3 @@ class VocabParallelSampler:
             setup = self.config, self.device, dtype
             self._canvases[dtype] = Canvas(*setup), Canvas(*setup)
         return self._canvases[dtype]
-
-    def _edited(
-        self, raw: Tensor, rows: Tensor, batch: Batch, settings: RowSettings, options: RowOptions
-    ) -> tuple[Tensor, Tensor]:
-        """The slice after the edits, with -inf for NaN, and which rows had one."""
-        values = shifted(raw, self._own.start, batch.state, settings, options)
-        if BANNING.isdisjoint(self.config.features):
-            has_nan = values.amax(1, keepdim=True).isnan()
-            return values.nan_to_num(-math.inf, math.inf, -math.inf).contiguous(), has_nan
-        survey = self._kernels.survey(rows, batch)
-        assert survey.masks is not None
-        values = masked(values, self._own, survey.masks)
-        return values.contiguous(), survey.status[:, None] == Status.NAN
-
-    def _search(
-        self, values: Tensor, batch: Batch, settings: RowSettings, options: RowOptions
-    ) -> tuple[Batch, Tensor]:
-        peaks, seeds = self._ranks.gather(values.amax(1, keepdim=True), _seeds(batch, options))
-        settings = settings._replace(seed_low=seeds[:, 0, :1], seed_high=seeds[:, 0, 1:])
-        search = Search(self._ranks, self._tally)
-        support = Support(search, self.config, settings, options.reals, values, peaks.amax(1))
-        return _reseeded(batch, options, seeds), support.find()
-
-    def _shortlist(
-        self, canvas: Canvas, rows: Tensor, batch: Batch, options: RowOptions
-    ) -> tuple[Batch, Tensor, Tensor]:
-        """Every rank's likeliest ids and their raw logits, which the kernels will edit anew."""
-        ids = self._kernels.likeliest(rows, batch)
-        # Every rank lists a forced token, and only one has its logit.
-        ids = ids.masked_fill(~self._own.holds(ids), -1)
-        ids, logits, seeds = self._ranks.gather(ids, canvas.read(ids), _seeds(batch, options))
-        return _reseeded(batch, options, seeds), ids.flatten(1), logits.flatten(1)
-
-
-def _winner(drawn: SampleResult, canvas: Canvas) -> tuple[Tensor, Tensor]:
-    ids = drawn.tokens.int().masked_fill(drawn.status != Status.OK, -1)[:, None]
-    return ids, canvas.read(ids)
-
-
-def _seeds(batch: Batch, options: RowOptions) -> Tensor:
-    """int32 [rows, 2]."""
-    return batch.seed.index_select(0, options.slots).view(torch.int32).view(-1, 2)
-
-
-def _reseeded(batch: Batch, options: RowOptions, seeds: Tensor) -> Batch:
-    """With the first rank's seeds: each rank's table gave an unseeded request one of its own."""
-    by_slot = seeds.new_zeros(len(batch.seed), 2).index_copy_(0, options.slots, seeds[:, 0])
-    return replace(batch, seed=by_slot)

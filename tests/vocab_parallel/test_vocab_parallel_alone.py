@@ -1,0 +1,116 @@
+"""What needs no second process."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from split_cases import CASES, config_of, play
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tokendraw import (
+    BackendError,
+    RequestTable,
+    Sampler,
+    SamplerConfig,
+    SampleResult,
+    SamplingParams,
+    create_sampler,
+)
+from tokendraw.integrations.vocab_parallel import Traffic, VocabParallelSampler
+from tokendraw.integrations.vocab_parallel.edits import shifted
+from tokendraw.interface.options import row_options
+
+CONFIG = SamplerConfig(vocab_size=100, max_requests=2)
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+@pytest.fixture
+def group():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+
+
+@pytest.mark.parametrize("feature", ["masks", "processors", "rejection", "speculation"])
+def test_a_feature_that_it_lacks_is_refused_by_name(feature):
+    with pytest.raises(BackendError, match=feature):
+        VocabParallelSampler("cpu", SamplerConfig(vocab_size=100, features=[feature]))
+
+
+def test_it_needs_a_process_group():
+    with pytest.raises(ValueError, match="init_process_group"):
+        VocabParallelSampler("cpu", CONFIG)
+
+
+@pytest.mark.parametrize("option", [{"max_top_k": 0}, {"max_top_k": 2049}, {"columns": -1}])
+def test_a_bad_option_is_named(group, option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        VocabParallelSampler("cpu", CONFIG, **option)
+
+
+@pytest.mark.parametrize("max_top_k", [None, 4])
+def test_it_is_a_sampler_that_leaves_nothing_behind_for_the_next_call(group, max_top_k):
+    with torch.inference_mode():
+        sampler = VocabParallelSampler("cpu", CONFIG, max_top_k=max_top_k)
+        table = RequestTable(CONFIG, "cpu")
+        slots = [table.add(SamplingParams(top_k=2)) for _ in range(2)]
+        assert sampler.sample(torch.eye(100)[[7, 8]] * 900, table.batch(slots)).tokens[1] == 8
+    assert isinstance(sampler, Sampler) and sampler.warmup().variants
+    out = SampleResult.empty(1, "cpu")
+    assert sampler.sample(torch.eye(100)[[9]] * 90, table.batch([0]), out=out) is out
+    assert out.tokens.tolist() == [9]
+    assert len(sampler.sample(torch.empty(0, 100), table.batch([])).tokens) == 0
+    assert sampler.traffic == Traffic()
+
+
+def test_a_backend_without_a_tally_searches_with_torch_ops(group):
+    case = CASES["search-vllm"]
+    split = VocabParallelSampler("cpu", config_of(case), backend="portable")
+    reference = create_sampler("cpu", config_of(case), backend="reference")
+    found, due = (play(case, 0, "cpu", sampler.sample) for sampler in (split, reference))
+    torch.testing.assert_close(found, due, rtol=2e-5, atol=2e-5, equal_nan=True)
+
+
+def test_a_count_past_16_bits_is_charged_in_its_own_slice_alone():
+    config = SamplerConfig(vocab_size=100, features=["penalties"], max_history=80_000)
+    table = RequestTable(config, "cpu")
+    batch = table.batch([table.add(SamplingParams(frequency_penalty=1), [], [5, 71] * 40_000)])
+    edited = shifted(torch.zeros(1, 3), 70, batch.state, *row_options(batch, config))
+    assert edited.tolist() == [[0, -40_000, 0]]
+
+
+class NoHostReads(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        by_integers = op is torch.ops.aten.index.Tensor and args[1][0].dtype == torch.int64
+        assert torch.Tag.data_dependent_output not in op.tags, op
+        assert torch.Tag.dynamic_output_shape not in op.tags or by_integers, op
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("name", ["search-vllm", "shortlist-vllm", "shortlist-llama.cpp"])
+def test_no_torch_op_reads_a_value_back_to_the_host(group, name):
+    case = CASES[name]
+    sampler = VocabParallelSampler("cpu", config_of(case), max_top_k=case.max_top_k, backend="cpu")
+
+    def sample(logits, batch):
+        with NoHostReads():
+            return sampler.sample(logits, batch)
+
+    play(case, 0, "cpu", sample)
+
+
+def test_the_examples_in_the_docs_run():
+    page = (Path(__file__).parents[2] / "docs" / "vocab-parallel.md").read_text(encoding="utf-8")
+    blocks, namespace = re.findall(r"```python\n(.*?)```", page, re.S), {}
+    assert blocks
+    for block in blocks:
+        exec(block, namespace)
