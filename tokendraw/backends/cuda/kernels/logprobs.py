@@ -70,6 +70,7 @@ def report_logprobs(
     SPEC: tl.constexpr,
 ) -> None:
     """Without filters in the way, the scan has weighed the distribution; with them, `support`."""
+    tl.debug_barrier()
     VIEW: tl.constexpr = SPEC.reported
     temperature = real(1) if SPEC.raw else job.settings.temperature
     if SPEC.raw and SPEC.edited:
@@ -100,6 +101,7 @@ def report_logprobs(
         tl.store(reports.chosen + index, _logprobs(chosen.logit, token, window, scale, log_mass))
         _report_order(index, row, job, window, scale, log_mass, chosen, reports, VIEW)
         _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
+    tl.debug_barrier()
 
 
 @triton.jit

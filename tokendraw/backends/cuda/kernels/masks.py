@@ -29,6 +29,7 @@ def _bytes_of(kept: tl.tensor) -> tl.tensor:
 def report_mask(
     index: tl.tensor, row: Row, window: Window, masks: Masks, SPEC: tl.constexpr
 ) -> None:
+    tl.debug_barrier()
     size = tl.cdiv(row.vocab, 8)
     packed = masks.packed + index * size
     for start in range(0, size, PACKED_AT_A_TIME):
@@ -42,6 +43,7 @@ def report_mask(
         tl.store(packed + byte, _bytes_of(tl.reshape(kept, (kept.shape[0], 8, 8))), byte < size)
     tl.debug_barrier()
     _list_ids(index, row.vocab, masks)
+    tl.debug_barrier()
 
 
 @triton.jit

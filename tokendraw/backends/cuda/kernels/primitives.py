@@ -15,7 +15,8 @@ LOG2E = tl.constexpr(1.4426950408889634)
 SMALLEST_NORMAL = tl.constexpr(2.0**-126)
 
 # For large stages, which take and return scalars only. Triton's time to compile a function grows
-# with the cube of its size, so these are called and not inlined.
+# with the cube of its size, so these are called and not inlined. Each must begin and end with a
+# barrier: Triton reuses shared memory across a call, and does not always put one there.
 shared = triton.jit(noinline=True)
 
 if triton.knobs.runtime.interpret:

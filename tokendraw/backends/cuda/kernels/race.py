@@ -31,7 +31,10 @@ def first_in_order(row: Row, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.conste
 def _first_in_edited_group(
     row: Row, group: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
-    return _first_in_group(row, group, peak, SPEC)
+    tl.debug_barrier()
+    found = _first_in_group(row, group, peak, SPEC)
+    tl.debug_barrier()
+    return found
 
 
 @triton.jit

@@ -77,6 +77,7 @@ def judge_draft(
     SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Proposal]:
     """The draft if it is accepted, or else -1; and its proposal, if that could have given it."""
+    tl.debug_barrier()
     _, place, offset = locate_draft(index, extras, logits)
     given = tl.load(extras.drafts + place)
     inside = (given >= 0) & (given < row.vocab)
@@ -93,6 +94,7 @@ def judge_draft(
     kept = is_ahead(x, draft, window.stop) & ~is_ahead(x, draft, window.start)
     toss = coin(job.settings, PURPOSE.ACCEPT_DRAFT)
     accepted = usable & kept & (toss * chance < weight(x, scale) / mass)
+    tl.debug_barrier()
     return tl.where(accepted, draft, -1), Proposal(
         usable, draft, offset, own_scale, mass / own_mass
     )

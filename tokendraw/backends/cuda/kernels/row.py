@@ -137,7 +137,10 @@ def logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
 
 @shared
 def _edited_logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
-    return tl.max(logits_of(row, token + tl.zeros((1,), tl.int32), SPEC), 0)
+    tl.debug_barrier()
+    found = tl.max(logits_of(row, token + tl.zeros((1,), tl.int32), SPEC), 0)
+    tl.debug_barrier()
+    return found
 
 
 @triton.jit

@@ -89,10 +89,10 @@ def _list_touched(row: Row, share: Share, SPEC: tl.constexpr) -> tl.tensor:
 @shared
 def _amend(row: Row, job: Job, listed: tl.tensor, count: tl.tensor, SPEC: tl.constexpr) -> None:
     """Summarise again, edited, the few groups that a bias or a penalty touches."""
+    tl.debug_barrier()
     soon = listed_groups(listed, 0, count, _PREFETCHED_GROUPS)
     prefetch_lines(row.logits + soon * GROUP * row.stride, soon < row.groups, SPEC)
     prefetch_edits(row.edits, soon, SPEC)
-    tl.debug_barrier()  # the unedited summaries are written
     group = listed_groups(listed, 0, count, SPEC.span)
     fetched = fetch(row, group, SPEC)
     for done in range(0, count, SPEC.span):
@@ -101,6 +101,7 @@ def _amend(row: Row, job: Job, listed: tl.tensor, count: tl.tensor, SPEC: tl.con
         x = values(row, group, fetched, SPEC)
         _summarise(row, job, group, x, max_or_nan(x, 1), SPEC)
         group, fetched = next_group, following
+    tl.debug_barrier()
 
 
 @triton.jit

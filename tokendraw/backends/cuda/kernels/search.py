@@ -55,6 +55,7 @@ def find_band(
     among equal logits by id. Each bisection halves a range of floats or of ids, or finds its ends.
     The band goes down to the logit `hint` too, if that is cheap.
     """
+    tl.debug_barrier()
     maxima = load_maxima(row, SPEC)
     start, stop = window.start, window.stop
     tokens_ahead, mass_ahead = whole(0), real(0)
@@ -100,6 +101,7 @@ def find_band(
         if (left > CANDIDATES) & (found.tokens > 0):
             probe = _between(start, stop, least, most, row.vocab)
     sort_candidates(row, left)
+    tl.debug_barrier()
     return Band(left, start, tokens_ahead, mass_ahead)
 
 

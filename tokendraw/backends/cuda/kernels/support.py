@@ -71,6 +71,7 @@ def find_support(
     SPEC: tl.constexpr,
 ) -> Support:
     """`first` is the row's first token, and `floor` is what top-n-sigma left."""
+    tl.debug_barrier()
     settings, filters = job.settings, job.filters
     scale = make_scale(first.logit, filters.temperature)
     window = from_top(Cut(floor, whole(NO_ID)))
@@ -101,6 +102,7 @@ def find_support(
     support = Support(window, first, mass, moment)
     if settings.temperature == 0:
         support = only(first)
+    tl.debug_barrier()
     return support
 
 

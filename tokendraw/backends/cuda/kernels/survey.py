@@ -119,8 +119,10 @@ def weigh_window(
     row: Row, scale: Scale, window: Window, SPEC: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """A window's count, its mass, and its moment if the config has a use for that."""
+    tl.debug_barrier()
     WORK: tl.constexpr = WEIGH | HAS_START * SPEC.filters | MOMENT * SPEC.moments
     found = survey(row, load_maxima(row, SPEC), scale, window, by_logit(window), WORK, SPEC)
+    tl.debug_barrier()
     return found.tokens, found.mass, found.moment
 
 
