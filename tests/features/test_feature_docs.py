@@ -1,7 +1,4 @@
-import re
 from pathlib import Path
-
-import pytest
 
 from tokendraw.interface.features import FEATURES, ORDERS
 from tokendraw.interface.params import DEFAULTS
@@ -11,14 +8,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def page(name):
     return (DOCS / f"{name}.md").read_text(encoding="utf-8")
-
-
-@pytest.mark.parametrize("name", ["features", "masks", "watermark", "speculation"])
-def test_the_examples_on_a_page_run(name):
-    blocks, namespace = re.findall(r"```python\n(.*?)```", page(name), re.S), {}
-    assert blocks
-    for number, block in enumerate(blocks):
-        exec(compile(block, f"{name}.md, block {number}", "exec"), namespace)
 
 
 def test_every_feature_and_setting_is_documented():

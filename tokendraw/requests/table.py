@@ -54,6 +54,8 @@ class RequestTable:
             raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
         self.config, self.device = config, concrete_device(device)
         self._commit = accelerator("commit", self.device, backend) or commit_with_torch
+        if config.watermark and config.watermark.prf:  # such a config compiles no kernel at all
+            self._commit = commit_with_torch
         slots = self._spare = config.max_requests  # what commits nothing writes to the spare slot
         self._requests: dict[int, SamplingParams] = {}
         self._free = list(range(slots))

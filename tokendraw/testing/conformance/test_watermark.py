@@ -6,6 +6,7 @@ import torch
 
 from ...interface.noise import Purpose
 from .. import marks, oracle, recipes
+from ..compilers import compilations
 from ..engine import Engine
 from ..marks import VECTORS, marked_token, unmarked_token
 from ..setups import VOCAB
@@ -129,4 +130,7 @@ def test_a_users_own_function_replaces_philox(subject):
     engine = Engine(subject, "marked-always", marks={"prf": favour_the_sum})
     slots = [engine.add([9], [10, 20]), engine.add(watermark=False), engine.add(top_k=1)]
     due = [42 + 10 + 20 - 2, unmarked_token(0, 0, _LEVELS), int(_FLAT.argmax())]
-    assert engine.advance(slots, _FLAT) == due
+    engine.sampler.warmup()
+    with compilations() as compiled:
+        assert engine.advance(slots, _FLAT) == due
+    assert compiled == []
