@@ -17,7 +17,7 @@ def config(**options):
 
 
 def plain():
-    return variants(config()).values()
+    return variants(SamplerConfig(vocab_size=151_936)).values()
 
 
 def featured():
@@ -33,7 +33,7 @@ def marked():
 
 
 def is_usual(variant):
-    return variant.dtype == torch.bfloat16 and variant.spec.aligned
+    return variant.dtype == torch.bfloat16 and variant.spec.aligned and not variant.bulk
 
 
 if __name__ == "__main__":

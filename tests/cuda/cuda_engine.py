@@ -37,7 +37,7 @@ class Engine:
     """A warm sampler and its table, with one batch of running requests."""
 
     def __init__(self, name, rows=12, first=0):
-        self.name, self.config = name, config(name)
+        self.name, self.config = name, config(name, max(rows, 64))
         self.sampler = tokendraw.create_sampler(DEVICE, self.config, backend="cuda")
         self.report = self.sampler.warmup()
         self.table = RequestTable(self.config, DEVICE)

@@ -13,12 +13,12 @@ from tokendraw.testing.compilers import compilations
 from tokendraw.testing.layouts import LAYOUTS
 
 CALLS = 500
-ROWS = (1, 1, 2, 3, 15, 16, 17, 32, 48, 63, 64)  # Triton specialises on 1 and on multiples of 16
+ROWS = (1, 1, 2, 3, 15, 16, 17, 32, 63, 127, 128, 160)  # Triton specialises on 1 and on 16s
 PADDING = (0, 0, 1, 7, 16, 128)
 
 
 def mix(engine):
-    dice, table, rows = random.Random(0), engine.table, model_logits(64)
+    dice, table, rows = random.Random(0), engine.table, model_logits(max(ROWS))
     for call in range(CALLS):
         place = dice.randrange(len(engine.slots))
         table.remove(engine.slots[place])
@@ -34,7 +34,7 @@ def mix(engine):
 
 if __name__ == "__main__":
     with compilations() as warming:
-        engine = Engine(sys.argv[1], rows=64)
+        engine = Engine(sys.argv[1], rows=max(ROWS))
     with compilations() as later:
         mix(engine)
     print(json.dumps({"reported": engine.report.variants, "warming": warming, "later": later}))

@@ -3,6 +3,7 @@
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 
 from ...interface.batch import Batch
@@ -98,9 +99,7 @@ def masks(out: SamplingMasks | None) -> Arguments:
     return address(out.counts), address(out.token_ids), address(out.packed), out.token_ids.shape[1]
 
 
-def draft_logits(logits: Tensor | None, wide: bool) -> Arguments:
-    return (
-        _absent(DraftLogits)
-        if logits is None
-        else (address(logits), *logits.stride(), int(wide), 1)
-    )
+def draft_logits(logits: Tensor | None, target_dtype: torch.dtype) -> Arguments:
+    if logits is None:
+        return _absent(DraftLogits)
+    return address(logits), *logits.stride(), int(logits.dtype != target_dtype), 1

@@ -17,7 +17,7 @@ from . import packing
 from .kernels.drafts import REQUESTS_AT_A_TIME
 from .launch import Launch, address, launcher, load
 from .spec import Spec
-from .variants import Key, variants
+from .variants import BULK_ROWS, Key, variants
 from .workspace import Workspace
 
 _PROGRAMS_PER_UNIT = 2  # as many as fit on a multiprocessor at once
@@ -26,12 +26,9 @@ _NO_FEATURES = (None,) * 6
 
 @lru_cache
 def _resident_programs(device: torch.device) -> int:
-    units = (
-        torch.cuda.get_device_properties(device).multi_processor_count
-        if device.type == "cuda"
-        else 8
-    )
-    return units * _PROGRAMS_PER_UNIT
+    if device.type != "cuda":  # interpreted: enough for rows to be split, as on a GPU
+        return 16
+    return torch.cuda.get_device_properties(device).multi_processor_count * _PROGRAMS_PER_UNIT
 
 
 class CudaSampler:
@@ -42,7 +39,6 @@ class CudaSampler:
         self._variants = variants(config)
         self._launchers: dict[tuple, Launch] = {}
         self._workspace = Workspace(config, self._spec, device)
-        self._tiles = -(-config.vocab_size // (GROUP * self._spec.tile))
         self._programs = _resident_programs(device)
         self._contexts = (0, 0, 0)
         if watermark := config.watermark:
@@ -83,35 +79,24 @@ class CudaSampler:
         return out
 
     def _draw(self, logits: Tensor, batch: Batch, out: SampleResult, drafts: Tensor | None) -> None:
-        count, vocab_size, scratch = (
-            logits.shape[0],
-            self.config.vocab_size,
-            self._workspace.scratch,
-        )
+        count, vocab_size = logits.shape[0], self.config.vocab_size
         if count == 0:
             return
+        key: tuple = ("draw", logits.dtype, packing.is_aligned(logits, vocab_size))
+        tile, scratch = self._spec.tile, self._workspace.scratch
+        if count >= BULK_ROWS and (*key, True) in self._variants:
+            key, tile = (*key, True), self._spec.bulk_tile
         # Few rows are each spread over many programs. The summaries do not depend on how.
-        tiles_per_part = min(self._tiles, -(-count * self._tiles // self._programs))
-        parts = -(-self._tiles // tiles_per_part)
+        tiles = -(-vocab_size // (GROUP * tile))
+        tiles_per_part = min(tiles, -(-count * tiles // self._programs))
+        parts = -(-tiles // tiles_per_part)
         rows = packing.rows(batch, vocab_size, parts, tiles_per_part)
         features: tuple = _NO_FEATURES
         if self._featured:
-            state, extras, more = (
-                packing.state(batch.state),
-                packing.extras(batch),
-                self._workspace.more,
-            )
-            proposals = packing.draft_logits(
-                drafts, drafts is not None and drafts.dtype != logits.dtype
-            )
-            features = (
-                state,
-                extras,
-                more,
-                packing.reports(out.logprobs),
-                packing.masks(out.masks),
-                proposals,
-            )
+            state, extras = packing.state(batch.state), packing.extras(batch)
+            more, proposals = self._workspace.more, packing.draft_logits(drafts, logits.dtype)
+            reports = packing.reports(out.logprobs), packing.masks(out.masks)
+            features = (state, extras, more, *reports, proposals)
             if self._spec.prepared:
                 self._launcher("prepare")(count, rows, state, extras, more, self._contexts)
             if drafts is not None:
@@ -119,7 +104,7 @@ class CudaSampler:
                     "weigh_drafts", drafts.dtype, packing.is_aligned(drafts, vocab_size)
                 )
                 weigh(count * parts, proposals, rows, scratch, extras, more)
-        self._launcher("draw", logits.dtype, packing.is_aligned(logits, vocab_size))(
+        self._launcher(*key)(
             count * parts,
             (address(logits), *logits.stride()),
             rows,

@@ -91,6 +91,13 @@ class Spec:
         return self.state or self.bans or self.logprobs or self.masks or self.rejection
 
     @property
+    def bulk_tile(self) -> int:
+        """A larger tile for aligned 16-bit logits in large batches, where that pays; or else 0."""
+        if self.ragged or self.capacity == THREADS:
+            return 0
+        return 128 if self.watermark else 0 if self.featured else 256
+
+    @property
     def sparse_edits(self) -> bool:
         return self.penalties or self.bias or self.dry
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
@@ -34,6 +35,7 @@ KERNELS = {
 }
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
 _WAITING = ("draw", "prepare")  # they call `gdc_wait` before they touch memory
+BULK_ROWS = 128
 _REGISTERS = 128  # lets two programs share a multiprocessor
 
 
@@ -63,12 +65,13 @@ class Variant:
     kernel: str
     spec: Spec = Spec()  # noqa: RUF009  (it is frozen)
     dtype: torch.dtype | None = None
+    bulk: bool = False  # for batches of at least BULK_ROWS
 
     def __str__(self) -> str:
         if self.dtype is None:
             return self.kernel
         layout = "aligned" if self.spec.aligned else "strided"
-        return f"{self.kernel}[{dtype_name(self.dtype)}, {layout}]"
+        return f"{self.kernel}[{dtype_name(self.dtype)}, {layout}{', bulk' * self.bulk}]"
 
     @property
     def records(self) -> dict[str, Any]:
@@ -117,16 +120,26 @@ class Key(NamedTuple):
     kernel: str
     dtype: torch.dtype | None = None
     aligned: bool = False
+    bulk: bool = False
 
 
 def commit_variant(history: bool, penalties: bool) -> Variant:
     return Variant("commit", Spec(history=history, penalties=penalties))
 
 
-def variants(config: SamplerConfig) -> dict[Key, Variant]:
-    spec = Spec.of(config)
-    layouts = [(dtype, aligned) for dtype in config.dtypes for aligned in (True, False)]
+def variants(config: SamplerConfig) -> Mapping[Key, Variant]:
+    return _variants(Spec.of(config), tuple(config.dtypes), config.max_rows >= BULK_ROWS)
+
+
+@lru_cache  # `tokendraw.sample` makes a sampler for each call
+def _variants(spec: Spec, dtypes: tuple[torch.dtype, ...], bulk: bool) -> Mapping[Key, Variant]:
+    layouts = [(dtype, aligned) for dtype in dtypes for aligned in (True, False)]
     found = [Variant("draw", replace(spec, aligned=aligned), dtype) for dtype, aligned in layouts]
+    if bulk and spec.bulk_tile:
+        larger = replace(spec, aligned=True, tile=spec.bulk_tile)
+        found += [
+            Variant("draw", larger, dtype, bulk=True) for dtype in dtypes if dtype.itemsize == 2
+        ]
     found.append(commit_variant(spec.history, spec.penalties))
     if spec.prepared:
         found.append(
@@ -140,5 +153,5 @@ def variants(config: SamplerConfig) -> dict[Key, Variant]:
             for dtype, aligned in layouts
         ]
     if spec.masks:
-        found += [Variant("list_ids"), *(Variant("pack_finite", dtype=d) for d in config.dtypes)]
-    return {Key(variant.kernel, variant.dtype, variant.spec.aligned): variant for variant in found}
+        found += [Variant("list_ids"), *(Variant("pack_finite", dtype=d) for d in dtypes)]
+    return {Key(v.kernel, v.dtype, v.spec.aligned, v.bulk): v for v in found}
