@@ -140,3 +140,27 @@ def test_a_forked_process_draws_the_same_tokens():
     due = tokens(seed=range(4), step=2)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(tokens, (), {"seed": range(4), "step": 2}).get(120) == due
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"banned_token_ids": [0]}, {"allowed_token_ids": range(1, 100)}, {"banned_sequences": [[0]]}],
+)
+def test_a_step_is_enough_for_bans_that_read_no_history(option):
+    logits, seeded = torch.zeros(20, 100), {"seed": range(20), "step": 4}
+    banned = logits.index_fill(1, torch.tensor([0]), -torch.inf)
+    due = tokendraw.sample(banned, **seeded).tokens.tolist()
+    assert tokendraw.sample(logits, **seeded, **option).tokens.tolist() == due
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"presence_penalty": 1},
+        {"banned_sequences": [[0, 1]]},
+        {"min_tokens": 9, "stop_token_ids": [0]},
+    ],
+)
+def test_a_step_is_not_enough_for_settings_that_read_the_history(option):
+    with pytest.raises(ValueError, match="pass the ids"):
+        tokendraw.sample(torch.zeros(1, 100), seed=1, step=4, **option)

@@ -14,6 +14,7 @@ from ..registry.selection import create_sampler
 from .columns import column
 from .history import real_tokens
 from .per_row import by_row, row_params
+from .storage import reads_history
 from .table import RequestTable
 
 _CONFIG_OPTIONS = ("order", "logprobs_mode", "mask_width", "watermark")
@@ -64,7 +65,7 @@ def sample_with_features(
     with torch.random.fork_rng(devices=[]):  # the seeds that the table draws are replaced below
         slots = [table.add(*request) for request in zip(requests, prompts, outputs, strict=True)]
     batch = table.batch(slots, **tensors)
-    looks_back = batch.state is not None and batch.state.history is not None
+    looks_back = any(p.min_tokens or reads_history(p, config.watermark) for p in requests)
     if (has_history or looks_back) and "steps" in columns and columns["steps"].tolist() != lengths:
         raise ValueError(
             "step differs from the number of tokens in prompt_ids and output_ids, which these "

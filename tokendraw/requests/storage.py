@@ -53,6 +53,17 @@ def allocate_state(config: SamplerConfig, device: torch.device) -> RequestState 
     return RequestState(config=config, **tensors)
 
 
+def reads_history(params: SamplingParams, watermark: Watermark | None) -> bool:
+    """Whether a request's draws depend on which tokens came before, and not just on how many."""
+    return bool(
+        params.features().keys() & {"penalties", "dry", "processors"}
+        or params.no_repeat_ngram_size
+        or any(len(sequence) > 1 for sequence in params.banned_sequences)
+        or params.thinking_budget is not None
+        or watermark is not None
+    )
+
+
 def encode(
     config: SamplerConfig,
     params: SamplingParams,
@@ -68,7 +79,7 @@ def encode(
     rows: Rows = {}
     uses = Uses(0)
     if "penalties" in params.features():
-        uses |= Uses.PENALTIES | Uses.HISTORY
+        uses |= Uses.PENALTIES
         rows |= _counts(history, len(prompt), params.penalty_window or MAX_COUNTER, padded)
     if params.logit_bias:
         uses |= Uses.BIAS
@@ -85,17 +96,16 @@ def encode(
     if sequences:
         rows["sequences"] = _backwards(sequences)
     if params.thinking_budget is not None:
-        uses |= Uses.THINKING | Uses.HISTORY
+        uses |= Uses.THINKING
         rows["markers"] = _backwards([params.thinking_start_ids, params.thinking_end_ids])
     if params.dry_multiplier:
-        uses |= Uses.DRY | Uses.HISTORY
+        uses |= Uses.DRY
         rows["breakers"] = _bitmask(params.dry_breaker_ids, padded)
         rows["dry_penalties"] = _dry_penalties(params)
     if watermark is not None:
-        uses |= Uses.WATERMARK | Uses.HISTORY
-    if sequences or params.no_repeat_ngram_size or params.logits_processor:
+        uses |= Uses.WATERMARK
+    if reads_history(params, watermark):
         uses |= Uses.HISTORY
-    if uses & Uses.HISTORY:
         if len(history) > config.max_history:
             raise ValueError(
                 f"the request has {len(history)} tokens and settings that look at them, "
