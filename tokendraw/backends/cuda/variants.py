@@ -34,6 +34,7 @@ KERNELS = {
     "list_ids": list_ids_kernel,
 }
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
+_ALWAYS_PASSED = ("logits", "rows", "scratch", "results")  # fewer arguments launch sooner
 _WAITING = ("draw", "prepare")  # they call `gdc_wait` before they touch memory
 BULK_ROWS = 128
 _REGISTERS = 128  # lets two programs share a multiprocessor
@@ -81,9 +82,7 @@ class Variant:
             name: kind for name, kind in annotations.items() if name not in ("SPEC", "return")
         }
         if self.kernel == "draw" and not self.spec.featured:
-            return {
-                name: records[name] if place < 4 else None for place, name in enumerate(records)
-            }
+            return {name: records[name] if name in _ALWAYS_PASSED else None for name in records}
         return records
 
     def compile(self, target: GPUTarget) -> CompiledKernel:

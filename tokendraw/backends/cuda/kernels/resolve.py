@@ -77,7 +77,6 @@ def resolve(
 def _including(row: Row, support: Support, token: tl.tensor, SPEC: tl.constexpr) -> Support:
     """The draw and the search round differently, so at a near-tie the draw has the last word."""
     stop, drawn = support.window.stop, Cut(logit_of(row, token, SPEC), token + 1)
-    mass = support.mass
     if not is_ahead(drawn.logit, token, stop):
         stop = drawn
-    return Support(Window(support.window.start, stop), support.first, mass, support.moment)
+    return Support(Window(support.window.start, stop), support.first, support.mass, support.moment)
