@@ -37,3 +37,12 @@ def fresh_python():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def one_thread():
+    """On small rows, torch's threads only slow the reference down."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

@@ -35,14 +35,7 @@ SHAPES = {
     "infinite": lambda normal: normal.masked_fill(normal > 1, INF),
 }
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On rows this small, torch's threads only slow the reference down."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def normal(rows, vocab):

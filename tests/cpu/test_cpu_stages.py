@@ -44,13 +44,7 @@ OPTIONS = [
     {"logprobs": 7, "logprob_token_ids": [4096, 5]},
 ]
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 class Scene:

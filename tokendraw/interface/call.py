@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .batch import Batch
-from .config import SamplerConfig
+from .config import SamplerConfig, require_feature
 from .features import STATE_FEATURES
 from .result import SampleResult
 from .sampler import Sampler
@@ -75,10 +75,8 @@ def check_call(
 
 def _check_features(config: SamplerConfig, batch: Batch) -> None:
     for name, feature in _FIELD_FEATURES.items():
-        if getattr(batch, name) is not None and feature not in config.features:
-            raise ValueError(
-                f"{name} needs the feature {feature!r}, which the config does not list"
-            )
+        if getattr(batch, name) is not None:
+            require_feature(config, feature, name)
     if batch.state is None:
         if not STATE_FEATURES.isdisjoint(config.features):
             needing = sorted(STATE_FEATURES.intersection(config.features))

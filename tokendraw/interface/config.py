@@ -99,3 +99,9 @@ class SamplerConfig:
                 )
             features.add("watermark")
         return tuple(sorted(features))
+
+
+def require_feature(config: SamplerConfig, feature: str, asker: str) -> None:
+    """Raise `ValueError` unless the config lists the feature that the setting `asker` needs."""
+    if feature not in config.features:
+        raise ValueError(f"{asker} needs the feature {feature!r}, which the config does not list")

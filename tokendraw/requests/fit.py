@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from ..interface.config import SamplerConfig
+from ..interface.config import SamplerConfig, require_feature
 from ..interface.params import SamplingParams
 
 _ID_LISTS = (
@@ -21,10 +21,7 @@ def check_fit(params: SamplingParams, config: SamplerConfig) -> None:
     if not isinstance(params, SamplingParams):
         raise ValueError(f"params must be a SamplingParams, not {type(params).__name__}")
     for feature, name in params.features().items():
-        if feature not in config.features:
-            raise ValueError(
-                f"{name} needs the feature {feature!r}, which the config does not list"
-            )
+        require_feature(config, feature, name)
     lists = {name: getattr(params, name) or () for name in _ID_LISTS}
     lists["banned_sequences"] = chain.from_iterable(params.banned_sequences)
     for name, ids in lists.items():

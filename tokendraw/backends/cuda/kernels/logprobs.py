@@ -25,7 +25,7 @@ from .row import (
     Scale,
     Window,
     from_top,
-    is_ahead,
+    is_inside,
     level,
     load_maxima,
     load_summaries,
@@ -110,15 +110,10 @@ def _first_alone(row: Row, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.constexp
 
 
 @triton.jit
-def _inside(x: tl.tensor, token: tl.tensor, window: Window) -> tl.tensor:
-    return is_ahead(x, token, window.stop) & ~is_ahead(x, token, window.start)
-
-
-@triton.jit
 def _logprobs(
     x: tl.tensor, token: tl.tensor, window: Window, scale: Scale, log_mass: tl.tensor
 ) -> tl.tensor:
-    return tl.where(_inside(x, token, window), (level(x, scale) - log_mass) * LN2, -INF)
+    return tl.where(is_inside(x, token, window), (level(x, scale) - log_mass) * LN2, -INF)
 
 
 @triton.jit
@@ -150,7 +145,7 @@ def _report_order(
             rank, tl.max(tl.where(found & (tag >> 1 == chosen.token), place + 1, 0), 0)
         )
         unlisted, stop = band.tokens_ahead, band.start
-    if (rank == 0) & _inside(chosen.logit, chosen.token, window):
+    if (rank == 0) & is_inside(chosen.logit, chosen.token, window):
         rank = weigh_window(row, scale, Window(window.start, chosen), SPEC)[0] + 1
     tl.store(reports.rank + index, rank)
 

@@ -21,7 +21,7 @@ from .primitives import (
     whole,
     widen,
 )
-from .row import Row, Scale, Window, is_ahead, load_summaries, logit_of, make_scale, weight
+from .row import Row, Scale, Window, is_inside, load_summaries, logit_of, make_scale, weight
 from .scan import Job
 
 
@@ -91,7 +91,7 @@ def judge_draft(
     usable = inside & finite & (chance >= SMALLEST_NORMAL)
 
     x = logit_of(row, draft, SPEC)
-    kept = is_ahead(x, draft, window.stop) & ~is_ahead(x, draft, window.start)
+    kept = is_inside(x, draft, window)
     toss = coin(job.settings, PURPOSE.ACCEPT_DRAFT)
     accepted = usable & kept & (toss * chance < weight(x, scale) / mass)
     tl.debug_barrier()

@@ -149,6 +149,11 @@ def is_ahead(x: tl.tensor, token: tl.tensor, cut: Cut) -> tl.tensor:
 
 
 @triton.jit
+def is_inside(x: tl.tensor, token: tl.tensor, window: Window) -> tl.tensor:
+    return is_ahead(x, token, window.stop) & ~is_ahead(x, token, window.start)
+
+
+@triton.jit
 def earlier(a: Cut, b: Cut) -> Cut:
     """Whichever cut has fewer tokens ahead of it."""
     first = is_ahead(a.logit, a.token, b)
