@@ -39,6 +39,7 @@ def commit(given: Commit) -> None:
 def find_masks(logits: Tensor, rows: Tensor, out: SamplingMasks) -> None:
     if (count := rows.shape[0]) == 0:
         return
+    logits = logits.resolve_neg()
     sources, masks = (address(rows), out.vocab_size), packing.masks(out)
     parts = -(-out.vocab_size // PACKED_AT_A_TIME.value)
     pack = launcher(Variant("pack_finite", dtype=logits.dtype), logits.device)

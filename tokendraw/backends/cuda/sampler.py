@@ -2,6 +2,7 @@
 
 import time
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,6 +46,9 @@ class CudaSampler:
             scope = watermark.deduplicate_contexts
             self._contexts = (watermark.context_width, int(scope != "none"), int(scope == "all"))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaSampler, (self.device, self.config)  # a copy must not keep these addresses
+
     def warmup(self) -> WarmupReport:
         start = time.perf_counter()
         load(self._variants.values(), self.device)
@@ -82,6 +86,8 @@ class CudaSampler:
         count, vocab_size = logits.shape[0], self.config.vocab_size
         if count == 0:
             return
+        # A lazily negated view holds the wrong signs in memory.
+        logits, drafts = logits.resolve_neg(), None if drafts is None else drafts.resolve_neg()
         key: tuple = ("draw", logits.dtype, packing.is_aligned(logits, vocab_size))
         tile, scratch = self._spec.tile, self._workspace.scratch
         if count >= BULK_ROWS and (*key, True) in self._variants:
