@@ -9,6 +9,7 @@ from .config import SamplerConfig
 
 COUNT_MASK = 0x7FFF  # the low bits of a `counts` entry; its sign bit says "in the prompt"
 SPILL = 2**14  # what a count gives to its slot's spills as it overflows, or borrows from them
+MAX_RAISED = 32
 
 
 class Real(IntEnum):
@@ -37,6 +38,7 @@ class Integer(IntEnum):
     WATERMARK_WINDOW = auto()
     SPILLS = auto()  # how many entries of `spills` are filled
     SEQUENCES = auto()  # and how many of `sequences`
+    RAISED = auto()  # and of `raised`; -1 if the edits may raise a logit that it does not list
     NGRAM_SIZE = auto()
     MIN_TOKENS = auto()
     THINKING_BUDGET = auto()
@@ -77,6 +79,7 @@ class RequestState:
             again in the prompt, so that it is forgotten as that position leaves the window.
         bias: float32 [slots, padded].
         biased: int8 [slots, padded / 64]. 0 for a group with no bias.
+        raised: int32 [slots, 32]. The ids with a positive bias, if there are no more than that.
         banned: Bitmask [slots, padded / 32] of the ids that are banned or not allowed.
         stops: Bitmask of the ids that `min_tokens` holds back; filled in if that is above 0.
         sequences: int32 [slots, max_banned_sequences, 32]. Each is stored backwards, the banned
@@ -96,6 +99,7 @@ class RequestState:
     last_in_prompt: Tensor | None = None
     bias: Tensor | None = None
     biased: Tensor | None = None
+    raised: Tensor | None = None
     banned: Tensor | None = None
     stops: Tensor | None = None
     sequences: Tensor | None = None

@@ -11,7 +11,7 @@ from ..interface.config import SamplerConfig
 from ..interface.features import HISTORY_FEATURES, STATE_FEATURES
 from ..interface.limits import GROUP, MAX_COUNTER, MAX_MATCH, MAX_SEQUENCE
 from ..interface.params import SamplingParams, seed_words
-from ..interface.state import COUNT_MASK, SPILL, Integer, Real, RequestState, Uses
+from ..interface.state import COUNT_MASK, MAX_RAISED, SPILL, Integer, Real, RequestState, Uses
 from ..interface.watermark import Watermark, keys_in_use
 
 Rows = dict[str, np.ndarray]  # by field of `RequestState`: the start of one slot's row
@@ -38,6 +38,7 @@ def allocate_state(config: SamplerConfig, device: torch.device) -> RequestState 
         "last_in_prompt": (["penalties"], (torch.int8, positions)),
         "bias": (["bias"], (torch.float32, groups * GROUP)),
         "biased": (["bias"], (torch.int8, groups)),
+        "raised": (["bias"], (torch.int32, MAX_RAISED)),
         "banned": (["constraints"], bitmask),
         "stops": (["constraints"], bitmask),
         "sequences": (["constraints"], (torch.int32, config.max_banned_sequences, MAX_SEQUENCE)),
@@ -86,6 +87,10 @@ def encode(
         rows["bias"] = np.zeros(padded, np.float32)
         rows["bias"][list(params.logit_bias)] = list(params.logit_bias.values())
         rows["biased"] = _groups_in_use(rows["bias"])
+    raised = [token for token, bias in (params.logit_bias or {}).items() if bias > 0]
+    listed = len(raised) <= MAX_RAISED and not _rewards_repeats(params)
+    if raised and listed:
+        rows["raised"] = np.array(raised, np.int32)
     if banned or params.allowed_token_ids is not None:
         uses |= Uses.BANNED
         rows["banned"] = _bitmask(banned, padded)
@@ -120,6 +125,7 @@ def encode(
     integers[Integer.DRY_WINDOW] = params.dry_window or MAX_COUNTER
     integers[Integer.SPILLS] = len(rows.get("spills", ()))
     integers[Integer.SEQUENCES] = len(sequences)
+    integers[Integer.RAISED] = len(raised) if listed else -1
     integers[Integer.NGRAM_SIZE] = params.no_repeat_ngram_size
     integers[Integer.MIN_TOKENS] = params.min_tokens
     integers[Integer.THINKING_BUDGET] = params.thinking_budget or 0
@@ -151,6 +157,10 @@ def _copy(target: Tensor, source: Tensor) -> None:
     if target.dtype == torch.int16:  # Gaudi does not copy it, and counts come in whole groups
         target, source = target.view(torch.int32), source.view(torch.int32)
     target.copy_(source, non_blocking=True)
+
+
+def _rewards_repeats(params: SamplingParams) -> bool:
+    return min(params.repetition_penalty - 1, params.frequency_penalty, params.presence_penalty) < 0
 
 
 def _reals(params: SamplingParams, watermark: Watermark | None) -> np.ndarray:

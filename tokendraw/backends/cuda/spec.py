@@ -30,6 +30,7 @@ class Spec:
     capacity: int = 0  # in groups; vocabularies that round up to the same one share kernels
     aligned: bool = False  # rows are contiguous and can be read 16 bytes at a time
     ragged: bool = False  # the last 16 bytes of such a row may run past the vocabulary
+    sliced: bool = False  # a row has the logits of one run of ids, and -inf for the rest
     order: str = DEFAULT_ORDER
     state: bool = False
     history: bool = False

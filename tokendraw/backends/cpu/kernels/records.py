@@ -64,6 +64,7 @@ class State:
     last_in_prompt: Bytes
     bias: Float32s
     biased: Bytes
+    raised: Int32s
     banned: Int64s  # a bitmask has one word for each group
     stops: Int64s
     sequences: Int32s

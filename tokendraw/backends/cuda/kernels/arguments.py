@@ -83,6 +83,7 @@ class State(NamedTuple):
     last_in_prompt: Bytes
     bias: Annotated[Any, "*fp32", VECTORS]
     biased: Bytes
+    raised: Ints
     banned: Ints
     stops: Ints
     sequences: Ints

@@ -53,6 +53,8 @@ def open_row(
         logits,
         stride,
         vocab,
+        whole(0),
+        vocab,
         readable,
         groups,
         summaries,

@@ -26,7 +26,9 @@ class Row(NamedTuple):
     logits: tl.tensor
     stride: tl.tensor
     vocab: tl.tensor
-    readable: tl.tensor  # the vocabulary, rounded up to whole vectors where those are loaded
+    start: tl.tensor  # the ids that it has logits for: all, unless SPEC.sliced
+    stop: tl.tensor
+    readable: tl.tensor  # `stop`, rounded up to whole vectors where those are loaded
     groups: tl.tensor
     summaries: tl.tensor  # where its run starts in each part of the scratch that goes by group
     maxima: tl.tensor  # that part of the scratch
@@ -67,6 +69,8 @@ def viewed(row: Row, maxima: tl.tensor, edits: Edits) -> Row:
         row.logits,
         row.stride,
         row.vocab,
+        row.start,
+        row.stop,
         row.readable,
         row.groups,
         row.summaries,
@@ -78,11 +82,40 @@ def viewed(row: Row, maxima: tl.tensor, edits: Edits) -> Row:
 
 
 @triton.jit
+def sliced(row: Row, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr) -> Row:
+    """A row whose first column is the id `start`, and that is -inf outside `start` to `stop`.
+
+    If it is aligned, `start` is a multiple of 8, and so is `stop` unless it is ragged.
+    """
+    readable = stop
+    if SPEC.aligned:
+        start, readable = (start >> 3) * 8, tl.cdiv(stop, 8) * 8
+    return Row(
+        row.logits - (start if SPEC.aligned else start * row.stride),
+        row.stride,
+        row.vocab,
+        start,
+        stop,
+        readable,
+        row.groups,
+        row.summaries,
+        row.maxima,
+        row.listed,
+        row.candidates,
+        row.edits,
+    )
+
+
+@triton.jit
+def held(place: tl.tensor, start: tl.tensor, stop: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    return (place >= start) & (place < stop) if SPEC.sliced else place < stop
+
+
+@triton.jit
 def fetch_logits(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     token = tokens_of(group)
-    return tl.load(
-        row.logits + (token if SPEC.aligned else token * row.stride), token < row.readable, -INF
-    )
+    place = row.logits + (token if SPEC.aligned else token * row.stride)
+    return tl.load(place, held(token, row.start, row.readable, SPEC), -INF)
 
 
 @triton.jit
@@ -98,7 +131,7 @@ def unedited_values(
 ) -> tl.tensor:
     x = widen(fetched)
     if SPEC.aligned and SPEC.ragged:
-        left = row.vocab - group * GROUP
+        left = row.stop - group * GROUP
         x = tl.where(tl.arange(0, GROUP)[None, :] < left[:, None], x, -INF)
     return x
 
@@ -122,7 +155,8 @@ def logits_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
         own = tl.arange(0, GROUP)[None, :] == (token & (GROUP - 1))[:, None]
         logit = tl.max(tl.where(own, x, -INF), 1)
     else:
-        logit = widen(tl.load(row.logits + token * row.stride, token < row.vocab, -INF))
+        inside = held(token, row.start, row.stop, SPEC)
+        logit = widen(tl.load(row.logits + token * row.stride, inside, -INF))
     return logit
 
 
@@ -130,6 +164,8 @@ def logits_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
 def logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     if SPEC.edited:
         logit = _edited_logit_of(row, token, SPEC)
+    elif SPEC.sliced:
+        logit = logits_of(row, token, SPEC)
     else:
         logit = widen(tl.load(row.logits + token * row.stride))
     return logit
@@ -189,7 +225,8 @@ def load_summaries(
 ) -> tl.tensor:
     """The row's run in a part of the scratch, or `other` throughout if it was not `stored`."""
     group = tl.arange(0, SPEC.groups)
-    loaded = tl.load(part + row.summaries + group, group < tl.where(stored, row.groups, 0), other)
+    stop = tl.where(stored, tl.cdiv(row.stop, GROUP) if SPEC.sliced else row.groups, 0)
+    loaded = tl.load(part + row.summaries + group, held(group, row.start >> 6, stop, SPEC), other)
     # A bound known at compile time lets the compiler drop the work on most of the unused groups.
     return tl.where(group < SPEC.capacity, loaded, other)
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .primitives import GROUP, max_or_nan, widen
-from .row import Row, fetch_logits, unedited_values
+from .row import Row, fetch_logits, held, unedited_values
 
 _BFLOAT16_NOTHING = tl.constexpr(0xFF80FF80 - 2**32)  # a pair of -inf
 _FLOAT16_NOTHING = tl.constexpr(0xFC00FC00 - 2**32)
@@ -17,7 +17,8 @@ def fetch_tile(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
         pair = group[:, None] * (GROUP // 2) + tl.arange(0, GROUP // 2)[None, :]
         NOTHING: tl.constexpr = _BFLOAT16_NOTHING if tl.bfloat16 == DTYPE else _FLOAT16_NOTHING
         pairs = row.logits.to(tl.pointer_type(tl.int32))
-        fetched = tl.load(pairs + pair, pair < (row.vocab >> 3) * 4, NOTHING)
+        inside = held(pair, (row.start >> 3) * 4, (row.stop >> 3) * 4, SPEC)
+        fetched = tl.load(pairs + pair, inside, NOTHING)
     else:
         fetched = fetch_logits(row, group, SPEC)
     return fetched
