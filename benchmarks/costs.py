@@ -5,6 +5,7 @@ python benchmarks/costs.py LOGITS.pt
 
 import argparse
 from functools import partial
+from itertools import cycle
 
 import torch
 from model_logits import resize
@@ -45,18 +46,28 @@ def table_work(work: Workload) -> None:
     batch = table.batch(slots)
     steps = batch.steps.clone()
     prompt = work.history[0].numpy()
+    turn = cycle([slots, slots[::-1]])
 
-    def readmit() -> None:
-        table.remove(slots[0])
-        table.add(work.params[0], prompt)
+    def readmit(count: int) -> None:
+        for slot, params in zip(slots[:count], work.params, strict=False):
+            table.remove(slot)
+            table.add(params, prompt)
+
+    def turn_over(count: int) -> None:
+        readmit(count)
+        table.batch(slots, out=batch)  # sends what `add` left on the host
 
     calls = [partial(ours, index) for index in range(INPUTS)]
     times = {"sample, graph": graph_us(calls), "sample, eager": eager_us(calls)}
     commits = [partial(table.commit, batch, ours.out)] * INPUTS
     times |= {"commit, graph": graph_us(commits), "commit, eager": eager_us(commits)}
     assert (batch.steps > steps).all() and int(batch.steps.max()) < ours.config.max_history
-    times["batch"] = eager_us([partial(table.batch, slots, out=batch)])
-    times["remove and add one"] = eager_us([readmit])
+    times["batch, same slots"] = eager_us([partial(table.batch, slots, out=batch)])
+    times["batch, other slots"] = eager_us([lambda: table.batch(next(turn), out=batch)])
+    times["batch, other slots, no out"] = eager_us([lambda: table.batch(next(turn))])
+    times["remove and add one"] = eager_us([partial(readmit, 1)])
+    for count in (1, 16):
+        times[f"remove and add {count}, then batch"] = eager_us([partial(turn_over, count)])
     print(f"{ours.config.features or 'no features'}, {len(slots)} requests, us:")
     print("  " + "; ".join(f"{name} {us:.1f}" for name, us in times.items()))
 

@@ -6,6 +6,7 @@ import torch
 
 import tokendraw
 from tokendraw import RequestTable, SamplerConfig, SampleResult, SamplingParams, Status
+from tokendraw.requests import settings
 
 CONFIG = SamplerConfig(vocab_size=100, max_requests=3, max_rows=4)
 PENALISED = SamplerConfig(vocab_size=100, max_requests=3, features=["penalties"], max_history=4)
@@ -78,7 +79,7 @@ def test_a_refused_request_takes_no_slot_and_no_random_number(make_table, argume
     assert (len(table), table.add(PLAIN)) == (0, 0)
 
 
-@pytest.mark.parametrize("slot", [1, 3, -2, 0.0, True, None])
+@pytest.mark.parametrize("slot", [1, 3, 4, -2, -4, 2**70, 0.0, True, False, None])
 def test_a_slot_that_holds_no_request_is_refused_everywhere(table, slot):
     table.add(PLAIN)
     for use in (table.remove, lambda s: table.fork(s, sample_index=1), lambda s: table.batch([s])):
@@ -121,6 +122,77 @@ def test_a_late_commit_reaches_only_the_requests_that_are_still_there(table):
     assert table.add(PLAIN, [1] * 7) == 0
     table.commit(batch, drawn(0, 0))
     assert steps(table, 0, 1) == [7, 1]
+
+
+def test_a_late_commit_leaves_the_history_of_the_slots_next_request_alone(make_table):
+    table = make_table(PENALISED)
+    late = table.batch([table.add(NO_REPEATS)])
+    table.remove(0)
+    table.add(NO_REPEATS)
+    table.commit(late, drawn(0))
+    assert advance(table, 0).tokens.tolist() == [0]
+
+
+def test_the_same_list_of_slots_is_checked_and_looked_up_anew(table):
+    slots = [table.add(PLAIN), table.add(PLAIN)]
+    table.batch(slots).slots.fill_(-1)
+    assert table.batch(slots).slots.tolist() == slots
+    with pytest.raises(ValueError, match="slot=True"):
+        table.batch([0, True])
+    table.remove(1)
+    with pytest.raises(ValueError, match="slot 1 holds no request"):
+        table.batch(slots)
+    table.add(PLAIN, [1] * 7)
+    table.commit(table.batch(slots), drawn(0, 0))
+    assert steps(table, *slots) == [1, 8]
+
+
+@pytest.mark.parametrize("page", [1, 2, 3, 4])
+def test_an_admission_moves_no_other_request(make_table, page, monkeypatch):
+    monkeypatch.setattr(settings, "PAGE", page)
+    table, due = make_table(), []
+    for number in range(1, 4):
+        table.add(SamplingParams(top_k=number, seed=number, temperature=number), [0] * 10 * number)
+        table.commit(batch := table.batch(range(number)), drawn(*[0] * number))
+        due = [step + 1 for step in (*due, 10 * number)]
+        assert batch.steps.tolist() == due
+    for found in (batch.top_k, batch.seed[:, 0], batch.temperature):
+        assert found.tolist() == [1, 2, 3]
+
+
+def test_a_reused_slot_keeps_no_named_token_bias_or_count(make_table):
+    features = ["logprobs", "bias", "penalties"]
+    table = make_table(SamplerConfig(vocab_size=100, max_requests=1, features=features))
+    for token, named in ((5, [7]), (6, [])):
+        params = SamplingParams(
+            logprobs=0, logprob_token_ids=named, logit_bias={token: 1}, presence_penalty=1
+        )
+        batch = table.batch([table.add(params, [token])])
+        table.remove(0)
+        assert batch.logprob_token_ids[0].max() == max(named, default=-1)
+        for by_token in (batch.state.bias[0], batch.state.counts[0]):
+            assert by_token.nonzero().tolist() == [[token]]
+
+
+@pytest.mark.parametrize("name", ["grammar_mask", "forced_tokens", "watermark_skip"])
+def test_a_batch_checks_the_tensors_that_it_is_given(table, name):
+    with pytest.raises(ValueError, match=f"{name} has dtype torch.float32"):
+        table.batch([-1], **{name: torch.zeros(1)})
+
+
+def test_records_that_fitted_one_call_are_checked_for_another(table):
+    batch, out = table.batch([-1, -1]), drawn(0, 0)
+    sampler, other = (
+        tokendraw.create_sampler("cpu", config, backend="reference")
+        for config in (CONFIG, PENALISED)
+    )
+    sampler.sample(torch.zeros(2, 100), batch, out=out)
+    with pytest.raises(ValueError, match="batch has 2 rows"):
+        sampler.sample(torch.zeros(1, 100), batch)
+    with pytest.raises(ValueError, match="out has 2 rows"):
+        sampler.sample(torch.zeros(1, 100), table.batch([-1]), out=out)
+    with pytest.raises(ValueError, match="need a batch from a RequestTable"):
+        other.sample(torch.zeros(2, 100), batch)
 
 
 def test_a_refused_commit_advances_nothing(table, make_table):

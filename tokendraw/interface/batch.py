@@ -19,6 +19,11 @@ OPTIONAL_SETTINGS = {
     "min_p": torch.float32,
     "sample_index": torch.int32,
 }
+ROW_OPTIONS = {
+    "grammar_mask": torch.int32,
+    "forced_tokens": torch.int64,
+    "watermark_skip": torch.bool,
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -85,17 +90,14 @@ class Batch:
         self._check_features(rows, requests, device)
 
     def _check_features(self, rows: int, requests: int, device: torch.device) -> None:
-        for name, dtype, length, has_width in (
-            ("logprobs", torch.int32, requests, False),
-            ("logprob_token_ids", torch.int32, requests, True),
-            ("grammar_mask", torch.int32, rows, True),
-            ("forced_tokens", torch.int64, rows, False),
-            ("watermark_skip", torch.bool, rows, False),
-        ):
+        if self.logprobs is not None:
+            check_tensor("logprobs", self.logprobs, torch.int32, (requests,), device)
+        if (named := self.logprob_token_ids) is not None:
+            shape = (requests, _width("logprob_token_ids", named))
+            check_tensor("logprob_token_ids", named, torch.int32, shape, device)
+        for name in ROW_OPTIONS:
             if (tensor := getattr(self, name)) is not None:
-                leading_size(name, tensor)
-                shape = (length, tensor.shape[-1]) if has_width else (length,)
-                check_tensor(name, tensor, dtype, shape, device)
+                check_row_option(name, tensor, rows, device)
         if self.drafts is not None:
             if not isinstance(self.drafts, Drafts):
                 raise ValueError(f"drafts must be a Drafts, not {type(self.drafts).__name__}")
@@ -104,3 +106,14 @@ class Batch:
             self.state.reals.device != device or self.state.config.max_requests < requests
         ):
             raise ValueError("state is from a table on another device, or with fewer slots")
+
+
+def check_row_option(name: str, tensor: Tensor, rows: int, device: torch.device) -> None:
+    """Raise `ValueError` unless `tensor` can be the field `name`, one of `ROW_OPTIONS`."""
+    shape = (rows, _width(name, tensor)) if name == "grammar_mask" else (rows,)
+    check_tensor(name, tensor, ROW_OPTIONS[name], shape, device)
+
+
+def _width(name: str, tensor: Tensor) -> int:
+    leading_size(name, tensor)
+    return tensor.shape[-1]

@@ -54,6 +54,25 @@ def check_call(
         )
     if rows > config.max_rows:
         raise ValueError(f"logits have {rows} rows, more than max_rows={config.max_rows}")
+    # The records are frozen, so each remembers what it was last found to fit.
+    call = (config, device, rows)
+    if getattr(batch, "_fits_as_batch", None) != call:
+        _check_batch(config, device, rows, batch)
+        _remember(batch, "_fits_as_batch", call)
+    if out is None:
+        return SampleResult.empty(rows, device, config)
+    if getattr(out, "_fits_as_out", None) != call:
+        _check_out(config, device, rows, out)
+        _remember(out, "_fits_as_out", call)
+    return out
+
+
+def _remember(record: object, name: str, call: tuple[object, ...]) -> None:
+    if not torch.compiler.is_compiling():
+        vars(record)[name] = call
+
+
+def _check_batch(config: SamplerConfig, device: torch.device, rows: int, batch: Batch) -> None:
     if not isinstance(batch, Batch):
         raise ValueError(f"batch must be a Batch, not {type(batch).__name__}")
     _check_rows("batch", batch.slots, rows, device)
@@ -63,14 +82,14 @@ def check_call(
             f"more than max_requests={config.max_requests}"
         )
     _check_features(config, batch)
-    if out is None:
-        return SampleResult.empty(rows, device, config)
+
+
+def _check_out(config: SamplerConfig, device: torch.device, rows: int, out: SampleResult) -> None:
     if not isinstance(out, SampleResult):
         raise ValueError(f"out must be a SampleResult, not {type(out).__name__}")
     _check_rows("out", out.tokens, rows, device)
     if config.features or out.logprobs or out.masks:
         _check_reports(config, out)
-    return out
 
 
 def _check_features(config: SamplerConfig, batch: Batch) -> None:

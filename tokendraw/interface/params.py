@@ -131,7 +131,7 @@ class SamplingParams:
     def features(self) -> dict[str, str]:
         """Each optional feature that these settings need, with a setting that needs it."""
         values = vars(self)
-        needed = {feature: name for name, feature in _FEATURES if values[name] != DEFAULTS[name]}
+        needed = {feature: name for name, feature, off in _FEATURES if values[name] != off}
         return needed | {"watermark": "watermark"} if self.watermark else needed
 
 
@@ -139,7 +139,7 @@ _FIELDS = fields(SamplingParams)
 DEFAULTS: dict[str, Any] = {f.name: f.default for f in _FIELDS}
 _CHECKS: dict[str, Check] = {f.name: f.metadata["check"] for f in _FIELDS}
 _CHECKS |= {"step": _COUNT, "forced_tokens": integer(-1, MAX_VOCAB_SIZE - 1)}
-_FEATURES = [(f.name, f.metadata["feature"]) for f in _FIELDS if f.metadata["feature"]]
+_FEATURES = [(f.name, f.metadata["feature"], f.default) for f in _FIELDS if f.metadata["feature"]]
 
 
 def check_setting(name: str, value: Any, label: str | None = None) -> Any:

@@ -1,7 +1,5 @@
 """Refuses settings that a config has no room or no feature for."""
 
-from itertools import chain
-
 from ..interface.config import SamplerConfig, require_feature
 from ..interface.params import SamplingParams
 
@@ -20,18 +18,26 @@ _ID_LISTS = (
 def check_fit(params: SamplingParams, config: SamplerConfig) -> None:
     if not isinstance(params, SamplingParams):
         raise ValueError(f"params must be a SamplingParams, not {type(params).__name__}")
-    for feature, name in params.features().items():
+    features = params.features()
+    for feature, name in features.items():
         require_feature(config, feature, name)
-    lists = {name: getattr(params, name) or () for name in _ID_LISTS}
-    lists["banned_sequences"] = chain.from_iterable(params.banned_sequences)
-    for name, ids in lists.items():
-        if (highest := max(ids, default=0)) >= config.vocab_size:
-            raise ValueError(f"{name} holds {highest}; give ids from 0 to {config.vocab_size - 1}")
-    sizes = {
-        "logprobs": params.logprobs or 0,
-        "logprob_token_ids": len(params.logprob_token_ids),
-        "banned_sequences": sum(len(sequence) > 1 for sequence in params.banned_sequences),
-    }
-    for name, size in sizes.items():
-        if size > (limit := getattr(config, f"max_{name}")):
-            raise ValueError(f"the request asks for {size} {name}, more than max_{name}={limit}")
+    values = vars(params)
+    for name in _ID_LISTS:
+        if ids := values[name]:
+            _check_ids(name, max(ids), config)
+    if sequences := params.banned_sequences:
+        _check_ids("banned_sequences", max(map(max, sequences)), config)
+        _check_size("banned_sequences", sum(len(ids) > 1 for ids in sequences), config)
+    if "logprobs" in features:
+        _check_size("logprobs", params.logprobs or 0, config)
+        _check_size("logprob_token_ids", len(params.logprob_token_ids), config)
+
+
+def _check_ids(name: str, highest: int, config: SamplerConfig) -> None:
+    if highest >= config.vocab_size:
+        raise ValueError(f"{name} holds {highest}; give ids from 0 to {config.vocab_size - 1}")
+
+
+def _check_size(name: str, size: int, config: SamplerConfig) -> None:
+    if size > (limit := getattr(config, f"max_{name}")):
+        raise ValueError(f"the request asks for {size} {name}, more than max_{name}={limit}")

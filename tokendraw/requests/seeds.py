@@ -7,7 +7,3 @@ from torch import Tensor
 def fresh_seed_words(rows: int, device: str | torch.device) -> Tensor:
     """int32 [rows, 2], drawn on the device so that each replay of a graph draws anew."""
     return torch.randint(-(2**31), 2**31 - 1, (rows, 2), dtype=torch.int32, device=device)
-
-
-def fresh_seed() -> int:
-    return int(fresh_seed_words(1, "cpu").view(torch.int64))

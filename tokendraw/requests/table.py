@@ -1,21 +1,17 @@
 """Keeps each running request's settings, step and history on the device."""
 
-import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..interface.batch import PADDING_SLOT, Batch
-from ..interface.checks import check_integer
+from ..interface.batch import ROW_OPTIONS, Batch, check_row_option
 from ..interface.commit import Commit, commit_with_torch
 from ..interface.config import SamplerConfig
 from ..interface.drafts import Drafts
-from ..interface.limits import MAX_COUNTER
-from ..interface.params import SamplingParams, seed_words
+from ..interface.params import SamplingParams
 from ..interface.result import SampleResult
 from ..interface.tensors import check_tensor, concrete_device, leading_size
 from ..interface.verification import VerifyResult
@@ -23,10 +19,11 @@ from ..registry.selection import accelerator
 from .fit import check_fit
 from .history import TokenIds, real_tokens
 from .layout import draft_layout
-from .seeds import fresh_seed
+from .settings import Settings
+from .slots import Slots
 from .storage import allocate_state, copy_slot, encode, upload, write_slot
 
-_NO_TICKET = -1
+_ByRow = tuple[Tensor | None, ...]  # in the order of ROW_OPTIONS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,41 +53,16 @@ class RequestTable:
         self._commit = accelerator("commit", self.device, backend) or commit_with_torch
         if config.watermark and config.watermark.prf:  # such a config compiles no kernel at all
             self._commit = commit_with_torch
-        slots = self._spare = config.max_requests  # what commits nothing writes to the spare slot
-        self._requests: dict[int, SamplingParams] = {}
-        self._free = list(range(slots))
-        # A ticket tells a request apart from the earlier ones in its slot.
-        self._host_tickets = np.full(slots + 1, _NO_TICKET)
-        self._last_ticket = 0
+        self._slots, self._settings = Slots(config.max_requests), Settings(config, self.device)
+        self._state = allocate_state(config, self.device)
         self._watermark = config.watermark
 
-        def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-            return torch.full(shape, 0, dtype=dtype, device=self.device)  # Gaudi: no int64 zeros
-
-        self._reals, self._integers = zeros(3, slots, dtype=torch.float32), zeros(3, slots)
-        self._seeds, self._progress = zeros(slots, 2), zeros(2, slots + 1, dtype=torch.int64)
-        self._steps, self._tickets = self._progress[0], self._progress[1]
-        self._state = allocate_state(config, self.device)
-        self._by_slot: dict[str, Any] = {
-            "temperature": self._reals[0],
-            "top_p": self._reals[1],
-            "min_p": self._reals[2],
-            "top_k": self._integers[0],
-            "sample_index": self._integers[1],
-            "seed": self._seeds,
-            "state": self._state,
-        }
-        if "logprobs" in config.features:
-            self._by_slot["logprobs"] = self._integers[2]
-            self._by_slot["logprob_token_ids"] = zeros(slots, config.max_logprob_token_ids)
-
     def __len__(self) -> int:
-        return len(self._requests)
+        return len(self._slots.requests)
 
     def __contains__(self, slot: object) -> bool:
-        return slot in self._requests
+        return slot in self._slots.requests
 
-    @torch.inference_mode()
     def add(
         self, params: SamplingParams, prompt_ids: TokenIds = (), output_ids: TokenIds = ()
     ) -> int:
@@ -106,25 +78,24 @@ class RequestTable:
         watermark = None if params.watermark is False else self._watermark
         rows = encode(self.config, params, prompt, output, watermark)
         slot = self._admit(params, len(prompt) + len(output))
+        # Until the new ticket is sent, a commit of the slot's last request would reach this state.
+        self._settings.tickets[slot].zero_()
         write_slot(self._state, slot, rows)
         return slot
 
-    @torch.inference_mode()
     def fork(self, slot: int, *, sample_index: int) -> int:
         """Copy a request as it stands into a new slot, to go on as another sample."""
-        slot = self._occupied(slot)
-        child = self._admit(replace(self._requests[slot], sample_index=sample_index), step=0)
-        self._steps[child].copy_(self._steps[slot])
+        slot = self._slots.occupied(slot)
+        child = self._admit(replace(self._slots.requests[slot], sample_index=sample_index), step=0)
+        self._settings.send()
+        self._settings.steps[child].copy_(self._settings.steps[slot])
         if self._state is not None:
             copy_slot(self._state, slot, child)
         return child
 
     def remove(self, slot: int) -> None:
         """Free a slot. Batches that were made for its request can no longer affect the table."""
-        slot = self._occupied(slot)
-        del self._requests[slot]
-        self._host_tickets[slot] = _NO_TICKET
-        heapq.heappush(self._free, slot)
+        self._slots.release(self._slots.occupied(slot))
 
     def rotate_watermark_key(self, key: int) -> None:
         """Mark the requests added from now on with another key. Running ones keep theirs."""
@@ -157,50 +128,30 @@ class RequestTable:
             out: An earlier batch of the same shape, made with the same tensors. It is refilled in
                 place, so that a CUDA graph that captured it sees the new rows.
         """
-        entries = self._entries(slots)
-        entry_slots = np.where(entries == PADDING_SLOT, self._spare, entries)
-        tickets = np.full(len(entries), _NO_TICKET)
-        first = np.unique(entries, return_index=True)[1]  # only a slot's first entry commits
-        tickets[first] = self._host_tickets[entry_slots[first]]
-        parts = [entries, entry_slots, entry_slots, tickets]
+        entries = self._slots.entries(slots)
+        row_slots, packed = entries[0], entries.ravel()
+        sizes = [len(row_slots)] * 3
         if drafts is not None:
-            if leading_size("drafts", drafts) != len(entries):
-                raise ValueError(f"drafts has {len(drafts)} rows for {len(entries)} slots")
-            layout = draft_layout(len(entries), drafts.shape[-1], draft_counts, ahead)
-            parts = [entries[layout.owners], entry_slots[layout.owners], *parts[2:], *layout]
+            if leading_size("drafts", drafts) != len(row_slots):
+                raise ValueError(f"drafts has {len(drafts)} rows for {len(row_slots)} slots")
+            layout = draft_layout(len(row_slots), drafts.shape[-1], draft_counts, ahead)
+            row_slots = row_slots[layout.owners]
+            parts = [row_slots, entries[1], entries[2], entries[1, layout.owners], *layout]
+            packed, sizes = np.concatenate(parts, dtype=np.int64), [len(part) for part in parts]
         elif draft_counts is not None or ahead is not None:
             raise ValueError("draft_counts and ahead need drafts")
-        if len(parts[0]) > self.config.max_rows:
-            raise ValueError(f"{len(parts[0])} rows are more than max_rows={self.config.max_rows}")
-        processors = self._processors(parts[0])
-        packed = torch.from_numpy(np.concatenate(parts, dtype=np.int64))
-        by_row: dict[str, Any] = {
-            "grammar_mask": grammar_mask,
-            "forced_tokens": forced_tokens,
-            "watermark_skip": watermark_skip,
-        }
-        if out is not None:
-            return self._refill(out, packed, len(parts[0]), by_row, drafts, processors)
-
-        packed = packed.to(self.device, non_blocking=True)
-        views = packed.split([len(part) for part in parts])
-        steps, tentative = self._steps.index_select(0, views[1]), None
-        if drafts is not None:
-            runs = {} if ahead is not None else {"first_rows": views[6], "counts": views[7]}
-            tentative = Drafts(tokens=drafts, owners=views[4], depths=views[5], **runs)
-            steps += tentative.depths
-        return _TableBatch(
-            packed=packed,
-            slots=views[0],
-            row_slots=views[1],
-            entry_slots=views[2],
-            entry_tickets=views[3],
-            steps=steps,
-            drafts=tentative,
-            processors=processors,
-            **by_row,
-            **self._by_slot,
-        )
+        if sizes[0] > self.config.max_rows:
+            raise ValueError(f"{sizes[0]} rows are more than max_rows={self.config.max_rows}")
+        by_row = grammar_mask, forced_tokens, watermark_skip
+        if self._settings.unsent:
+            self._settings.send()
+        if out is None:
+            own = self._new_batch(packed, sizes, by_row, drafts, verifies=ahead is None)
+        else:
+            own = self._refill(self._own("out", out), packed, sizes[0], by_row, drafts)
+        if "processors" in self.config.features:
+            vars(own)["processors"] = self._processors(row_slots)
+        return own
 
     def commit(
         self, batch: Batch, result: SampleResult | VerifyResult, mask: Tensor | None = None
@@ -224,79 +175,79 @@ class RequestTable:
         counts = result.counts if isinstance(result, VerifyResult) else None
         self._commit(
             Commit(
-                self._steps, self._tickets, self._state, own.entry_slots, own.entry_tickets,
-                result.tokens, result.status, counts, mask,
+                self._settings.steps, self._settings.tickets, self._state,
+                own.entry_slots, own.entry_tickets, result.tokens, result.status, counts, mask,
                 own.row_slots, drafts.depths if drafts else None, own.steps,
             )
         )  # fmt: skip
 
     def _admit(self, params: SamplingParams, step: int) -> int:
-        if not self._free:
-            raise ValueError(
-                f"all max_requests={self.config.max_requests} slots are in use; "
-                "remove a request, or make the table with a larger config"
-            )
-        slot, ticket = self._free[0], self._last_ticket % MAX_COUNTER + 1
-        top_k = min(params.top_k or 0, self.config.vocab_size)
-        reported = (params.logprobs or 0) if "logprobs" in params.features() else -1
-        upload(self._reals[:, slot], (params.temperature, params.top_p, params.min_p))
-        upload(self._integers[:, slot], (top_k, params.sample_index, reported))
-        upload(self._seeds[slot], seed_words(fresh_seed() if params.seed is None else params.seed))
-        upload(self._progress[:, slot], (step, ticket))
-        if reported >= 0:
-            unused = [-1] * (self.config.max_logprob_token_ids - len(params.logprob_token_ids))
-            upload(self._by_slot["logprob_token_ids"][slot], [*params.logprob_token_ids, *unused])
-        heapq.heappop(self._free)
-        self._requests[slot] = params
-        self._host_tickets[slot] = self._last_ticket = ticket
+        slot, ticket = self._slots.next_free()
+        self._settings.write(slot, ticket, step, params)
+        self._slots.take(params)
         return slot
 
-    def _occupied(self, slot: int) -> int:
-        slot = check_integer("slot", slot, 0, self._spare - 1)
-        if slot not in self._requests:
-            raise ValueError(f"slot {slot} holds no request")
-        return slot
-
-    def _entries(self, slots: Sequence[int]) -> np.ndarray:
-        given = slots.tolist() if isinstance(slots, Tensor | np.ndarray) else slots
-        if not isinstance(given, Iterable):
-            raise ValueError(f"slots={slots!r} must be a list; pass [slot] for one")
-        listed = list(given)
-        if set(map(type, listed)) - {int} or set(listed) - self._requests.keys() - {PADDING_SLOT}:
-            listed = [slot if slot == PADDING_SLOT else self._occupied(slot) for slot in listed]
-        return np.array(listed, np.int64)
-
-    def _processors(self, row_slots: np.ndarray) -> dict[int, Callable[..., Tensor]] | None:
-        if "processors" not in self.config.features:
-            return None
-        rows = enumerate(map(self._requests.get, row_slots.tolist()))
+    def _processors(self, row_slots: np.ndarray) -> dict[int, Callable[..., Tensor]]:
+        rows = enumerate(map(self._slots.requests.get, row_slots.tolist()))
         return {row: p.logits_processor for row, p in rows if p and p.logits_processor is not None}
 
-    @torch.inference_mode()
-    def _refill(
+    def _new_batch(
         self,
-        out: Batch,
-        packed: Tensor,
-        rows: int,
-        by_row: dict[str, Tensor | None],
+        values: np.ndarray,
+        sizes: list[int],
+        by_row: _ByRow,
         drafts: Tensor | None,
-        processors: dict[int, Callable[..., Tensor]] | None,
-    ) -> Batch:
-        own = self._own("out", out)
-        if drafts is not (own.drafts and own.drafts.tokens) or any(
-            tensor is not getattr(own, name) for name, tensor in by_row.items()
+        verifies: bool,
+    ) -> _TableBatch:
+        packed = torch.from_numpy(values).to(self.device, non_blocking=True, copy=True)
+        slots, entry_slots, entry_tickets, *layout = packed.split_with_sizes(sizes)
+        row_slots = layout[0] if layout else entry_slots
+        steps, tentative = self._settings.steps.index_select(0, row_slots), None
+        if drafts is not None:
+            runs = {"first_rows": layout[3], "counts": layout[4]} if verifies else {}
+            tentative = Drafts(tokens=drafts, owners=layout[1], depths=layout[2], **runs)
+            steps += tentative.depths
+        # Checking the table's own tensors would take longer than all the rest.
+        batch = object.__new__(_TableBatch)
+        vars(batch).update(
+            self._settings.by_slot,
+            packed=packed,
+            slots=slots,
+            row_slots=row_slots,
+            entry_slots=entry_slots,
+            entry_tickets=entry_tickets,
+            steps=steps,
+            drafts=tentative,
+            state=self._state,
+        )
+        for name, tensor in zip(ROW_OPTIONS, by_row, strict=True):
+            if tensor is not None:
+                check_row_option(name, tensor, sizes[0], self.device)
+                vars(batch)[name] = tensor
+        return batch
+
+    def _refill(
+        self, own: _TableBatch, values: np.ndarray, rows: int, by_row: _ByRow, drafts: Tensor | None
+    ) -> _TableBatch:
+        if not torch.is_inference_mode_enabled() and own.steps.is_inference():
+            with torch.inference_mode():
+                return self._refill(own, values, rows, by_row, drafts)
+        if (
+            by_row[0] is not own.grammar_mask
+            or by_row[1] is not own.forced_tokens
+            or by_row[2] is not own.watermark_skip
+            or drafts is not (own.drafts and own.drafts.tokens)
         ):
             raise ValueError("out was made with other tensors; pass the same ones, filled in anew")
-        if own.slots.shape[0] != rows or own.packed.shape != packed.shape:
+        if own.slots.numel() != rows or own.packed.numel() != len(values):
             raise ValueError(f"out has {len(own.slots)} rows, not these {rows}; pad with slot -1")
-        own.packed.copy_(packed, non_blocking=True)
-        torch.index_select(self._steps, 0, own.row_slots, out=own.steps)
+        upload(own.packed, values)
+        torch.index_select(self._settings.steps, 0, own.row_slots, out=own.steps)
         if own.drafts is not None:
             own.steps.add_(own.drafts.depths)
-        vars(own)["processors"] = processors
         return own
 
     def _own(self, name: str, batch: Batch) -> _TableBatch:
-        if not isinstance(batch, _TableBatch) or batch.seed is not self._seeds:
+        if not isinstance(batch, _TableBatch) or batch.seed is not self._settings.by_slot["seed"]:
             raise ValueError(f"{name} was not made by this table's batch()")
         return batch

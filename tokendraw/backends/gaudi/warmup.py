@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...interface.batch import PADDING_SLOT, Batch
 from ...interface.config import dtype_name
+from ...interface.params import SamplingParams
 from ...interface.result import SampleResult
 from ...interface.verification import Verifier, VerifyResult
 from ...requests.table import RequestTable
@@ -54,8 +55,11 @@ class Rehearsal:
     ) -> Batch:
         drafts = self._zeros(torch.int64, entries, width) if width else None
         slots = [PADDING_SLOT] * entries
-        batch = self._table.batch(slots, drafts=drafts, ahead=ahead, draft_counts=draft_counts)
+        self._table.remove(self._table.add(SamplingParams(seed=0, watermark=False)))
         self._end_graph()
+        for _ in range(2):  # the first one also sends that admission
+            batch = self._table.batch(slots, drafts=drafts, ahead=ahead, draft_counts=draft_counts)
+            self._end_graph()
         return batch
 
     def _sample(self, batch: Batch, dtype: torch.dtype) -> None:
