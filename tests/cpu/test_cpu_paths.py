@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tokendraw
+from tokendraw.backends.cpu.kernels.records import SHORTLIST
 from tokendraw.interface.noise import noise_keys, token_noise
 
 INF = math.inf
@@ -18,6 +19,8 @@ FILTERS = {
     "min-p": {"min_p": 0.2},
     "min-p at 1": {"min_p": 1},
     "small top-k": {"top_k": 5},
+    "small top-k, and top-p": {"top_k": 50, "top_p": 0.6},
+    "small top-k cut short by min-p": {"top_k": 64, "min_p": 0.6, "top_p": 0.9},
     "top-k over the group count": {"top_k": 1500},
     "top-k cut short by min-p": {"top_k": 1500, "min_p": 0.6},
     "top-p, mostly accepted": {"top_p": 0.95},
@@ -94,6 +97,14 @@ def test_partial_groups_and_strides_read_only_their_own_logits(vocab, dtype):
     )
     for logits in layouts:
         assert_matches_reference(logits, top_k=30, top_p=0.8)
+
+
+@pytest.mark.parametrize("candidates", [SHORTLIST - 1, SHORTLIST, SHORTLIST + 1])
+def test_ties_fall_alike_in_a_shortlist_that_is_full_and_past_it(candidates):
+    ranks = normal(32, VOCAB).argsort(1)
+    logits = (ranks < 9).float().masked_fill(ranks >= candidates, -INF)
+    for filters in ({"top_k": 20}, {"top_k": SHORTLIST - 1}, {"top_k": 300, "top_p": 0.5}):
+        assert_matches_reference(logits, **filters)
 
 
 def test_the_search_ends_when_subnormals_are_flushed_to_zero():

@@ -84,7 +84,9 @@ class CpuSampler:
         if self.config.features:
             bind_features(call, batch, out)
         self._workspace.next_row.value = 0
-        threads = self._threads_for(rows, min(self._max_threads, torch.get_num_threads()))
+        threads = 1
+        if rows > 1:
+            threads = self._threads_for(rows, min(self._max_threads, torch.get_num_threads()))
         workers.run(variants.kernel("resolve"), (address(call),), threads)
 
     def _threads_for(self, rows: int, available: int) -> int:

@@ -11,7 +11,7 @@ from ...interface.features import LOGPROBS_MODES
 from ...interface.limits import GROUP
 from ...interface.watermark import SCOPES
 from . import variants
-from .kernels.records import RUN, Call, Draw
+from .kernels.records import RUN, SHORTLIST, Call, Draw
 from .stages.order import pack_order
 
 _CACHE_LINE = 128
@@ -56,6 +56,8 @@ class Workspace:
         maxima_bytes = 4 * (self._groups + -self._groups % GROUP)
         sizes = {"draw": ctypes.sizeof(draw), "opened": 4 * RUN * GROUP}
         sizes |= dict.fromkeys(self._views, maxima_bytes)
+        sizes |= dict.fromkeys(("listed", "listed_ids"), 4 * (SHORTLIST + GROUP))
+        sizes["listed_maxima"] = 4 * GROUP
         if "edit" in self._stages:
             sizes |= {"kinds": self._groups, "banned": 8 * self._groups}
         if "dry" in self._stages:
@@ -83,5 +85,8 @@ class Workspace:
             row.vocab_size, row.groups, row.draw = self._config.vocab_size, self._groups, start
             row.opened, row.maxima = start + self._offsets["opened"], start + self._offsets[view]
             row.read = addresses.get(f"read_{view}", 0)
+        draw.shortlist.logits = start + self._offsets["listed"]
+        draw.shortlist.maxima = start + self._offsets["listed_maxima"]
+        draw.shortlist_ids = start + self._offsets["listed_ids"]
         for name in self._offsets.keys() & {"kinds", "banned", "repeats"}:
             setattr(draw.edits, name, start + self._offsets[name])

@@ -34,6 +34,12 @@ def level_cutoff(softmax: Softmax, least_level: float) -> Cutoff:
 def top_k_bound(row: Row, within: Cutoff, peak: np.float32, top_k: int) -> Cutoff:
     """`within`, shortened as far as the maxima alone show to leave the first `top_k` tokens in."""
     low, high = ordinal(within.logit), ordinal(peak)
+    if top_k <= GROUP:  # each lane's highest is another group's, so 64 reach the least of them
+        by_lane = load(row.maxima, 0)
+        for block in range(GROUP, row.groups, GROUP):
+            maxima = load(row.maxima, block)
+            by_lane = where(maxima > by_lane, maxima, by_lane)
+        low = max(low, ordinal(lowest(by_lane)))
     for _ in range(_BOUND_HALVINGS if top_k < row.groups else 0):
         middle, groups = (low + high + 1) >> 1, 0
         for block in range(0, row.groups, GROUP):

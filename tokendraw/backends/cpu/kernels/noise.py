@@ -13,7 +13,7 @@ from ....interface.noise import (
     PHILOX_ROUNDS,
     WORD,
 )
-from .lanes import Lanes, convert, lane_numbers, view
+from .lanes import Lanes, convert, lane_numbers, view, where
 from .native import compiled, inlined
 
 
@@ -84,3 +84,13 @@ def floor_bounds(keys: Keys, block: int) -> Lanes:
 def excess_bounds(keys: Keys, group: int) -> Lanes:
     """At most what each token's noise exceeds the floor by, were it not the leader."""
     return _exponential_bounds(lane_numbers() + group * GROUP, keys.token_a, keys.token_b)
+
+
+@inlined
+def noise_bounds(keys: Keys, tokens: Lanes) -> Lanes:
+    """At most the noise of any 64 tokens, given as int32."""
+    doubled = tokens >> 6 << 1
+    floors = _exponential_bounds(doubled, keys.group_a, keys.group_b) * (1 / GROUP)
+    leaders = view(_mix(view(doubled + 1, np.uint32), keys.group_a, keys.group_b) >> 26, np.int32)
+    excess = _exponential_bounds(tokens, keys.token_a, keys.token_b)
+    return where(leaders == (tokens & GROUP - 1), 0, excess) + floors

@@ -8,13 +8,16 @@ from .structs import BY_ADDRESS, Bytes, Float32s, Int16s, Int32s, Int64s, caster
 
 NO_TOKEN = -1
 RUN = 16  # the most groups that one read may open
+SHORTLIST = 1024  # the most tokens that `Draw.shortlist` holds
 
 
 @struct
 class Row:
     """Logits as the resolver sees them: group maxima, and a function that opens groups."""
 
-    read: int  # address of `read(row, first group, count)`, which fills `opened`
+    # Address of `read(row, first group, count)`, which fills `opened`. A shortlist has none: its
+    # logits are whole groups of float32, which `open_group` loads in place.
+    read: int
     logits: int  # address
     stride: int
     vocab_size: int
@@ -212,6 +215,8 @@ class Draw:
     edited: Row
     trimmed: Row  # `unfiltered` without the tokens that the head cut-off covers
     proposal: Row
+    shortlist: Row
+    shortlist_ids: Int32s
     unfiltered: Annotated[Row, BY_ADDRESS]  # `raw` or `edited`
     row: Annotated[Row, BY_ADDRESS]  # `unfiltered` or `trimmed`
     peak: np.float32  # of `row`

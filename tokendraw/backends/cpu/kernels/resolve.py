@@ -14,8 +14,9 @@ from .mass import Softmax, kept_mass, maxima_mass, softmax_at
 from .native import merged
 from .noise import Keys, noise_keys
 from .race import race
-from .records import Draw
+from .records import SHORTLIST, Draw
 from .row import Cutoff
+from .shortlist import draw_from_shortlist, fill_shortlist
 
 _REDRAWS = 8  # about what the search for top-p's cut-off costs
 
@@ -34,6 +35,8 @@ def resolve(draw: Draw) -> int:
     cutoff = level_cutoff(softmax, math.log(draw.min_p) if draw.min_p > 0 else -np.inf)
     if draw.top_k > 0:
         cutoff = top_k_bound(row, cutoff, draw.peak, draw.top_k)
+        if draw.top_k < SHORTLIST and fill_shortlist(draw, cutoff.logit):
+            return draw_from_shortlist(draw, softmax, keys, cutoff)
     token, logit = race(row, softmax, keys, cutoff, first)
     if token != first and 0 < draw.top_k < row.vocab_size:
         cutoff = prefix_cutoff(row, softmax, cutoff, draw.top_k, np.bool_(False))

@@ -7,7 +7,7 @@ import numpy as np
 from ....interface.limits import GROUP, MAX_VOCAB_SIZE
 from .lanes import Lanes, highest, lane_numbers, load
 from .masks import count, true_lanes
-from .native import compiled, inlined, invoke
+from .native import compiled, inlined, invoke, pointer
 from .records import Row
 
 ALL_TIES = MAX_VOCAB_SIZE
@@ -35,6 +35,8 @@ def from_ordinal(number: int) -> np.float32:
 
 @inlined
 def open_group(row: Row, group: int) -> Lanes:
+    if not row.read:
+        return load(pointer(row.logits, np.float32), group * GROUP)
     invoke(row.read, row, group, 1)
     return load(row.opened, 0)
 
