@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .batch import Batch
-from .config import SamplerConfig, require_feature
+from .config import LOGITS_DTYPES, SamplerConfig, require_feature
 from .features import STATE_FEATURES
 from .result import SampleResult
 from .sampler import Sampler
@@ -31,6 +31,12 @@ def check_logits(logits: object) -> None:
         )
     if logits.layout is not torch.strided:
         raise ValueError(f"logits have layout {logits.layout}; pass a dense tensor")
+
+
+def check_logits_dtype(logits: Tensor) -> None:
+    """For a call with no config: raise `ValueError` unless some config could list the dtype."""
+    if logits.dtype not in LOGITS_DTYPES:
+        raise ValueError(f"logits have dtype {logits.dtype}; give one of {LOGITS_DTYPES}")
 
 
 def check_call(

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..interface.batch import OPTIONAL_SETTINGS, Batch
-from ..interface.call import check_logits
+from ..interface.call import check_logits, check_logits_dtype
 from ..interface.checks import check_integer
-from ..interface.config import LOGITS_DTYPES, SamplerConfig
+from ..interface.config import SamplerConfig
 from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
@@ -57,8 +57,7 @@ def sample(
         BackendError: No backend, or not the forced one, is available.
     """
     check_logits(logits)
-    if logits.dtype not in LOGITS_DTYPES:
-        raise ValueError(f"logits have dtype {logits.dtype}; give one of {LOGITS_DTYPES}")
+    check_logits_dtype(logits)
     rows, device = logits.shape[0], logits.device
     if rows > MAX_ROWS:
         raise ValueError(f"logits have {rows} rows, more than the limit of {MAX_ROWS}")

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from ..interface.batch import Batch
-from ..interface.call import check_logits
+from ..interface.call import check_logits, check_logits_dtype
 from ..interface.checks import check_integer
-from ..interface.config import LOGITS_DTYPES
 from ..interface.limits import MAX_DRAFTS, MAX_VOCAB_SIZE
 from ..interface.masks import SamplingMasks, write_masks
 from ..interface.tensors import leading_size
@@ -40,8 +39,7 @@ def masks_from_logits(
         backend: Forces a backend, as in `create_sampler`.
     """
     check_logits(logits)
-    if logits.dtype not in LOGITS_DTYPES:
-        raise ValueError(f"logits have dtype {logits.dtype}; give one of {LOGITS_DTYPES}")
+    check_logits_dtype(logits)
     (rows, columns), device = logits.shape, logits.device
     vocab_size = columns if vocab_size is None else vocab_size
     vocab_size = check_integer("vocab_size", vocab_size, 1, min(columns, MAX_VOCAB_SIZE))

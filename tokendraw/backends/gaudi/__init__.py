@@ -3,35 +3,33 @@
 from __future__ import annotations
 
 from importlib import import_module, metadata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
 from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
+from ...interface.lazy import lazy_names
 
 if TYPE_CHECKING:
     import torch
 
     from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
+    from ...interface.generator import SeededGenerator
     from ...interface.sampler import Sampler
     from .from_probs import random_sample, warmup_random_sample
-    from .generator import SeededGenerator
 
 __all__ = ["SeededGenerator", "random_sample", "warmup_random_sample"]
 
-_NEEDS_TORCH = {
-    "SeededGenerator": ".generator",
-    "random_sample": ".from_probs",
-    "warmup_random_sample": ".from_probs",
-}
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "SeededGenerator": "...interface.generator",
+        "random_sample": ".from_probs",
+        "warmup_random_sample": ".from_probs",
+    },
+)
 _DISTRIBUTION = "habana-torch-plugin"  # other distributions share the module's namespace
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _NEEDS_TORCH:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_NEEDS_TORCH[name], __name__), name)
 
 
 def _probe(device: torch.device) -> str | None:

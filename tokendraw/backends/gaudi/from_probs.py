@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from ...interface.checks import check_integer
+from ...interface.generator import SeededGenerator
 from ...interface.limits import MAX_COUNTER, MAX_ROWS, MAX_VOCAB_SIZE
 from ...interface.noise import noise_keys
 from ...interface.params import seed_words
 from ...interface.tensors import concrete_device
 from ..portable.scores import first_highest
-from .generator import SeededGenerator
 from .noise import token_noise
 from .runtime import bucket, buckets, runtime_for
 from .startup import check_known_answers

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...interface.backend import ANY_DEVICE, Backend
 from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
+from ...interface.lazy import lazy_names
 
 if TYPE_CHECKING:
     import torch
@@ -19,13 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Chunk", "PortableSampler"]
 
-_NEEDS_TORCH = {"Chunk": ".chunk", "PortableSampler": ".sampler"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _NEEDS_TORCH:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_NEEDS_TORCH[name], __name__), name)
+__getattr__ = lazy_names(__name__, {"Chunk": ".chunk", "PortableSampler": ".sampler"})
 
 
 def _probe(device: torch.device) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import vllm.v1.sample.sampler as stock
 
-from ...backends.gaudi import SeededGenerator
+from ...interface.generator import SeededGenerator
 from .v1_rejection import TokendrawRejectionSampler
 from .v1_sampler import TokendrawSampler
 

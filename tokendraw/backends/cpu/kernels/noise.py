@@ -81,9 +81,10 @@ def floor_bounds(keys: Keys, block: int) -> Lanes:
 
 
 @inlined
-def excess_bounds(keys: Keys, group: int) -> Lanes:
-    """At most what each token's noise exceeds the floor by, were it not the leader."""
-    return _exponential_bounds(lane_numbers() + group * GROUP, keys.token_a, keys.token_b)
+def group_bounds(keys: Keys, group: int, floor: float, leader: int) -> Lanes:
+    """At most the noise of a group's tokens."""
+    excess = _exponential_bounds(lane_numbers() + group * GROUP, keys.token_a, keys.token_b)
+    return where(lane_numbers() == leader, 0, excess) + floor
 
 
 @inlined

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from ....interface.limits import GROUP
-from .lanes import lane_numbers, load, where
+from .lanes import load
 from .masks import true_lanes
 from .mass import Softmax, level, weights
 from .native import compiled
-from .noise import Keys, excess_bounds, floor_bounds, group_noise, token_noise
+from .noise import Keys, floor_bounds, group_bounds, group_noise, token_noise
 from .records import Row
 from .row import Cutoff, kept, live_groups, open_group
 
@@ -35,7 +35,7 @@ def race(
             group = block + offset
             floor, leader = group_noise(keys, group)
             logits = open_group(row, group)
-            least_noise = where(lane_numbers() == leader, 0, excess_bounds(keys, group)) + floor
+            least_noise = group_bounds(keys, group, floor, leader)
             rivals = weights(softmax, logits) >= least_noise * bar
             for lane in true_lanes(rivals & kept(cutoff, logits, group)):
                 token, logit = group * GROUP + lane, row.opened[lane]

@@ -8,11 +8,11 @@ import numpy as np
 from ....interface.limits import GROUP
 from ....interface.noise import Purpose
 from ..kernels.cutoffs import level_cutoff
-from ..kernels.lanes import lane_numbers, load, where
+from ..kernels.lanes import load
 from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, level, softmax_at, weights
 from ..kernels.native import compiled, inlined, invoke
-from ..kernels.noise import excess_bounds, floor_bounds, group_noise, noise_keys, token_noise
+from ..kernels.noise import floor_bounds, group_bounds, group_noise, noise_keys, token_noise
 from ..kernels.race import SLACK
 from ..kernels.records import NO_TOKEN, Draw, Row, as_call, as_draw
 from ..kernels.row import Cutoff, kept, live_groups, open_group, peak_logit
@@ -82,7 +82,7 @@ def _race_for_the_lack(
         for offset in true_lanes(hopeful & live_groups(row, cutoff, block)):
             group = block + offset
             floor, leader = group_noise(keys, group)
-            least_noise = where(lane_numbers() == leader, 0, excess_bounds(keys, group)) + floor
+            least_noise = group_bounds(keys, group, floor, leader)
             offered = weights(proposal.softmax, open_group(proposal.row, group)) * ratio
             logits = open_group(row, group)
             rivals = weights(softmax, logits) - offered >= least_noise * bar

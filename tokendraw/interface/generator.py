@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...interface.checks import check_integer
-from ...interface.limits import MAX_COUNTER
+from .checks import check_integer
+from .limits import MAX_COUNTER
 
 _OFFSETS_PER_STEP = 4  # what vLLM takes off a generator's offset when it discards a sample
 _STEP_BYTES = 4
@@ -17,7 +17,7 @@ _STEP_BYTES = 4
 class SeededGenerator(torch.Generator):
     """A CPU generator that also counts the steps of one request.
 
-    `random_sample` reads its seed, `initial_seed()`, and its `step`, then adds 1 to the step.
+    Gaudi's `random_sample` reads its seed, `initial_seed()`, and its `step`, then adds 1 to that.
 
     Args:
         seed: Any integer from -2**63 to 2**64 - 1, taken modulo 2**64.
