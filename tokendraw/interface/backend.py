@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .config import SamplerConfig
     from .masks import SamplingMasks
     from .sampler import Sampler
-    from .tally import Tally
+    from .slices import SliceOperations
 
 INTERFACE_VERSION = 1
 ANY_DEVICE = "*"
@@ -42,7 +42,8 @@ class Backend:
         commit: Does a `RequestTable.commit` faster than torch ops. Optional.
         find_masks: Does `masks_from_logits` faster than torch ops. Optional. It is given the
             logits, the int64 row of them for each mask (-1 for none), and the masks to fill in.
-        tally: Does a round of the vocabulary-parallel search faster than torch ops. Optional.
+        slices: Does the work of vocabulary-parallel sampling faster than torch ops. Optional. It
+            is given the device, the config, and a rank's first id and the one past its last.
     """
 
     name: str
@@ -56,7 +57,7 @@ class Backend:
     emulation: Backend | None = None
     commit: Callable[[Commit], None] | None = None
     find_masks: Callable[[torch.Tensor, torch.Tensor, SamplingMasks], None] | None = None
-    tally: Callable[[Tally], None] | None = None
+    slices: Callable[[torch.device, SamplerConfig, int, int], SliceOperations] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", self.name, re.A):

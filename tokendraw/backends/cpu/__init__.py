@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
-    from ...interface.tally import Tally
+    from ...interface.slices import SliceOperations
 
 _OLDEST_NUMBA = (0, 61)
 _INSTALL = "run: pip install --upgrade 'numba>={}.{}'".format(*_OLDEST_NUMBA)
@@ -49,10 +49,10 @@ def _commit(commit: Commit) -> None:
     commit_with_numba(commit)
 
 
-def _tally(given: Tally) -> None:
-    from .tally import tally
+def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
+    from .slices.operations import CpuSlice
 
-    tally(given)
+    return CpuSlice(device, config, start, stop)
 
 
 def _find_masks(logits: torch.Tensor, sources: torch.Tensor, out: SamplingMasks) -> None:
@@ -73,6 +73,6 @@ def tokendraw_backends() -> list[Backend]:
             features=[feature for feature in FEATURES if feature not in LIBRARY_FEATURES],
             commit=_commit,
             find_masks=_find_masks,
-            tally=_tally,
+            slices=_slices,
         )
     ]

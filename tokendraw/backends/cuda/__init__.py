@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
-    from ...interface.tally import Tally
+    from ...interface.slices import SliceOperations
 
 _OLDEST_TRITON = (3, 6)
 _OLDEST_CAPABILITY = (8, 0)
@@ -77,10 +77,10 @@ def _commit(commit: Commit) -> None:
     _operations().commit(commit)
 
 
-def _tally(given: Tally) -> None:
-    from .tally import tally
+def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
+    from .slices.operations import CudaSlice
 
-    tally(given)
+    return CudaSlice(device, config, start, stop)
 
 
 def _find_masks(logits: torch.Tensor, rows: torch.Tensor, out: SamplingMasks) -> None:
@@ -103,7 +103,7 @@ def tokendraw_backends() -> list[Backend]:
         features=FEATURES,
         commit=_commit,
         find_masks=_find_masks,
-        tally=_tally,
+        slices=_slices,
     )
     interpreted = replace(
         cuda, name="cuda-emulated", device_types=("cpu",), probe=_probe_interpreter

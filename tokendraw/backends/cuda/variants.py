@@ -22,6 +22,11 @@ from .kernels.drafts import accept_kernel, weigh_drafts_kernel
 from .kernels.draw import draw_kernel
 from .kernels.masks import list_ids_kernel, pack_finite_kernel
 from .kernels.prepare import prepare_kernel
+from .slices.lists import join_kernel, likeliest_kernel, narrow_kernel
+from .slices.race import race_kernel
+from .slices.reading import read_kernel, scan_kernel
+from .slices.search import cut_ties_kernel, tally_kernel
+from .slices.totals import weigh_kernel
 from .spec import THREADS, Spec
 
 KERNELS = {
@@ -32,6 +37,15 @@ KERNELS = {
     "commit": commit_kernel,
     "pack_finite": pack_finite_kernel,
     "list_ids": list_ids_kernel,
+    "slice_scan": scan_kernel,
+    "slice_likeliest": likeliest_kernel,
+    "slice_join": join_kernel,
+    "slice_narrow": narrow_kernel,
+    "slice_tally": tally_kernel,
+    "slice_cut_ties": cut_ties_kernel,
+    "slice_weigh": weigh_kernel,
+    "slice_read": read_kernel,
+    "slice_race": race_kernel,
 }
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
 _ALWAYS_PASSED = ("logits", "rows", "scratch", "results")  # fewer arguments launch sooner
@@ -49,9 +63,8 @@ class _Source(ASTSource):
 @cache
 def _classes_fingerprint() -> str:
     folder = Path(__file__).parent
-    texts = [
-        path.read_bytes() for path in (folder / "spec.py", *sorted(folder.glob("kernels/*.py")))
-    ]
+    paths = folder / "spec.py", folder / "slices/arguments.py", *sorted(folder.glob("kernels/*.py"))
+    texts = [path.read_bytes() for path in paths]
     return hashlib.sha256(b"".join([FINGERPRINT.encode(), *texts])).hexdigest()
 
 

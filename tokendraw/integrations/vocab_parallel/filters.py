@@ -1,132 +1,125 @@
-"""The contract's filters over rows that are split across the ranks."""
+"""The contract's filters, in the config's order, over rows that are split across the ranks."""
 
 import math
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
+from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
 from ...interface.features import ORDERS
+from ...interface.keys import NOTHING, last_within
 from ...interface.noise import Purpose, coin
-from ...interface.rows import RowSettings
+from ...interface.result import Status
+from ...interface.slices import Stage, Total
 from ...interface.state import Real
-from .search import Search
+from .routes import Route
 
-_CORE = ("min_p", "top_k", "top_p")
+_CORE = {"min_p": Stage.MIN_P, "top_k": Stage.TOP_K, "top_p": Stage.TOP_P}
 
 
-class Support:
-    """Each filter sets `values` to -inf at the tokens that it drops.
+def apply_filters(route: Route, config: SamplerConfig, batch: Batch, seeds: Tensor) -> None:
+    """Every row goes through every filter of the config, so that the collectives never vary."""
+    extra = _ExtraFilters(route, config, batch, seeds) if "filters" in config.features else None
+    names = [n for n in ORDERS[config.order] if n in _CORE or (extra and n != "temperature")]
+    for core, run in groupby(names, _CORE.__contains__):
+        if core:
+            route.narrow([_CORE[name] for name in run])
+        else:
+            for name in run:
+                getattr(extra, name)()
 
-    Every row goes through every filter of the config, so that the collectives never vary.
-    """
 
-    def __init__(
-        self,
-        search: Search,
-        config: SamplerConfig,
-        settings: RowSettings,
-        reals: Tensor | None,
-        values: Tensor,
-        peak: Tensor,
-    ) -> None:
-        """`values` hold no NaN and are left unchanged. `peak` is their maximum over all ranks."""
-        self._search, self._ranks, self._config = search, search.ranks, config
-        self._settings, self._reals, temperature = settings, reals, settings.temperature
-        if ORDERS[config.order][0] != "temperature":
-            temperature = torch.ones_like(temperature)
-        self._greedy = temperature == 0
-        self._temperature = temperature.masked_fill(self._greedy, 1)
-        infinite = peak == math.inf
-        ceiling = torch.where(infinite, 0, math.inf)
-        self._values = values.minimum(ceiling).masked_fill_(infinite & (values < peak), -math.inf)
-        self._peak = peak.nan_to_num(posinf=0, neginf=0)
+class _ExtraFilters:
+    """Each works out a cut-off from a few totals a row, and narrows the route's window."""
 
-    def find(self) -> Tensor:
-        """What all the filters leave. The draw itself picks out a greedy row's first token."""
-        config = self._config
-        for stage in ORDERS[config.order]:
-            if stage in _CORE or (stage != "temperature" and "filters" in config.features):
-                getattr(self, f"_{stage}")()
-        return self._values
+    def __init__(self, route: Route, config: SamplerConfig, batch: Batch, seeds: Tensor) -> None:
+        assert batch.state is not None
+        self._route, self._batch, self._seeds = route, batch, seeds
+        self._window = route.support.window
+        self._first, self._last = self._window.split(1, 1)
+        self._slots = batch.slots.clamp(0, len(batch.seed) - 1)
+        self._reals = batch.state.reals.index_select(0, self._slots).double()
+        self._temperature = torch.ones_like(self._first, dtype=torch.float32)
+        self._greedy = torch.zeros_like(self._first, dtype=torch.bool)
+        if ORDERS[config.order][0] == "temperature" and batch.temperature is not None:
+            given = batch.temperature.index_select(0, self._slots)[:, None]
+            self._greedy = given == 0
+            self._temperature = given.masked_fill(self._greedy, 1)
 
-    def _top_n_sigma(self) -> None:
-        finite, n = self._values > -math.inf, self._setting(Real.TOP_N_SIGMA)
-        depths = (self._peak.double() - self._values).masked_fill_(~finite, 0)
-        count, total, squares = self._sums(finite, depths, depths.square())
-        deviation = (squares / count - (total / count).square()).clamp(min=0).sqrt()
-        self._values.masked_fill_((depths > n * deviation) & (n > 0), -math.inf)
+    def top_n_sigma(self) -> None:
+        n = self._setting(Real.TOP_N_SIGMA)
+        if not self._serves(n > 0, by_shortlist=False):
+            return
+        sums, _ = self._route.weigh(self._only(n > 0), self._temperature)
+        count, depth, squared = (sums[c] for c in (Total.COUNT, Total.DEPTH, Total.SQUARED_DEPTH))
+        deviation = (squared / count - (depth / count).square()).clamp(min=0).sqrt()
+        self._last.clamp_(min=last_within(self._first, n * deviation).where(n > 0, NOTHING))
 
-    def _min_p(self) -> None:
-        lowest = self._value_at(self._settings.min_p.double().log())
-        self._values.masked_fill_(self._values < lowest, -math.inf)
+    def typical_p(self) -> None:
+        share = self._setting(Real.TYPICAL_P)
+        log_mass, entropy = self._moments(share < 1)
+        typical = torch.cat([log_mass - entropy, share], 1).float()
+        used = (share < 1) & (self._first > NOTHING)
+        kept = self._route.most_typical(typical, self._temperature)
+        self._window.copy_(kept.where(used, self._window))
 
-    def _top_k(self) -> None:
-        cutoff, share = self._search.by_count(self._values, self._settings.top_k)
-        self._values = self._search.keep_prefix(self._values, cutoff, share)
+    def epsilon_cutoff(self) -> None:
+        epsilon = self._setting(Real.EPSILON_CUTOFF)
+        self._keep_from(self._moments(epsilon > 0)[0] + epsilon.log(), epsilon > 0)
 
-    def _top_p(self) -> None:
-        top_p = self._settings.top_p
-        cutoff, share = self._search.by_mass(self._values, self._levels(), top_p)
-        cutoff = cutoff.masked_fill(top_p == 1, -math.inf)
-        self._values = self._search.keep_prefix(self._values, cutoff, share)
+    def eta_cutoff(self) -> None:
+        eta = self._setting(Real.ETA_CUTOFF)
+        log_mass, entropy = self._moments(eta > 0)
+        self._keep_from(log_mass + torch.minimum(eta.log(), eta.log() / 2 - entropy), eta > 0)
 
-    def _typical_p(self) -> None:
-        share, levels = self._setting(Real.TYPICAL_P), self._levels()
-        log_mass, entropy = self._moments(levels)
-        nearness = -(levels + (entropy - log_mass)).abs().float().nan_to_num(nan=math.inf)
-        cutoff, _ = self._search.by_mass(nearness, levels, share)
-        self._values.masked_fill_((nearness < cutoff) & (share < 1) & ~self._greedy, -math.inf)
-        peaks = self._ranks.gather(self._values.amax(1, keepdim=True))[0]
-        self._peak = peaks.amax(1).nan_to_num(neginf=0)
+    def xtc(self) -> None:
+        chance = self._setting(Real.XTC_PROBABILITY)
+        level = self._moments(chance > 0)[0] + self._setting(Real.XTC_THRESHOLD).log()
+        hit = (self._toss() < chance) & (level <= 0) & (self._first > NOTHING)
+        likely = self._only(hit)
+        likely[:, 1:].clamp_(min=self._last_at(level))
+        self._first.copy_(self._route.weigh(likely, self._temperature)[1].where(hit, self._first))
 
-    def _epsilon_cutoff(self) -> None:
-        log_mass, _ = self._moments(self._levels())
-        self._keep_from(log_mass + self._setting(Real.EPSILON_CUTOFF).log())
+    def _toss(self) -> Tensor:
+        batch, index = self._batch, torch.zeros_like(self._seeds)
+        if batch.sample_index is not None:
+            index = batch.sample_index.index_select(0, self._slots)
+        return coin(self._seeds, self._seeds >> 32, batch.steps, index, Purpose.XTC_COIN)[:, None]
 
-    def _eta_cutoff(self) -> None:
-        log_mass, entropy = self._moments(self._levels())
-        eta = self._setting(Real.ETA_CUTOFF).log()
-        self._keep_from(log_mass + torch.minimum(eta, eta / 2 - entropy))
+    def _moments(self, used: Tensor) -> tuple[Tensor, Tensor]:
+        """The logarithm of the mass that is left, and its entropy, in the rows that need them."""
+        self._serves(used, by_shortlist=True)
+        sums, _ = self._route.weigh(self._only(used), self._temperature)
+        log_mass = sums[Total.MASS].log()
+        return log_mass, log_mass - sums[Total.MOMENT] / sums[Total.MASS]
 
-    def _xtc(self) -> None:
-        rows, values = self._settings, self._values
-        level = self._moments(self._levels())[0] + self._setting(Real.XTC_THRESHOLD).log()
-        toss = coin(rows.seed_low, rows.seed_high, rows.step, rows.sample_index, Purpose.XTC_COIN)
-        hit = (toss < self._setting(Real.XTC_PROBABILITY)) & (level <= 0) & ~self._greedy
-        likely = hit & (values >= self._value_at(level)) & (values > -math.inf)
-        # Of equal minima `min` takes the first, so read backwards it finds the last in the order.
-        lowest, from_end = values.masked_fill(~likely, math.inf).flip(1).min(1, keepdim=True)
-        holder = self._ranks.count - 1 - self._ranks.gather(lowest)[0].flip(1).argmin(1)
-        places = torch.arange(values.shape[1] - 1, -1, -1, device=values.device)
-        spared = (places == from_end) & (holder == self._ranks.own)
-        values.masked_fill_(likely & ~spared, -math.inf)
+    def _serves(self, used: Tensor, by_shortlist: bool) -> bool:
+        """Whether the route can apply a filter. The rows for which it cannot become INVALID."""
+        support = self._route.support
+        if self._route.searches:
+            return True
+        unfit = used & ~self._greedy & (self._batch.slots >= 0)[:, None]
+        if by_shortlist and self._batch.top_k is not None:
+            top_k = self._batch.top_k.index_select(0, self._slots)[:, None]
+            unfit &= (top_k <= 0) | (top_k > support.listed.shape[1])
+        support.status.masked_fill_(unfit[:, 0], Status.INVALID)
+        self._first.masked_fill_(unfit, NOTHING)
+        return by_shortlist
 
-    def _keep_from(self, level: Tensor) -> None:
+    def _keep_from(self, level: Tensor, used: Tensor) -> None:
         """The first token stays even if it is under `level`."""
-        cutoff = self._value_at(level.clamp(max=0))
-        self._values = self._search.keep_prefix(self._values, cutoff, (level <= 0).double())
+        cut = torch.where(level <= 0, self._last_at(level), self._first)
+        self._last.clamp_(min=cut.where(used, NOTHING))
 
-    def _value_at(self, level: Tensor) -> Tensor:
-        """The lowest float32 logit that reaches a level."""
-        exact = self._peak + self._temperature * level
-        near = exact.float()
-        return torch.where(near < exact, near.nextafter(torch.full_like(near, math.inf)), near)
+    def _last_at(self, level: Tensor) -> Tensor:
+        depth = (self._temperature * -level).nan_to_num(math.inf, math.inf)
+        return last_within(self._first, depth)
 
-    def _levels(self) -> Tensor:
-        # Halves cannot overflow when subtracted.
-        return (self._values * 0.5).sub_(self._peak * 0.5).div_(self._temperature).mul_(2)
-
-    def _moments(self, levels: Tensor) -> tuple[Tensor, Tensor]:
-        """The logarithm of the mass that is left, and its entropy."""
-        weights = levels.exp()
-        mass, surprise = self._sums(weights, torch.special.entr(weights))
-        return mass.log(), mass.log() + surprise / mass
-
-    def _sums(self, *terms: Tensor) -> tuple[Tensor, ...]:
-        own = torch.stack([term.sum(1, dtype=torch.float64) for term in terms], 1)
-        return self._ranks.gather(own)[0].sum(1).split(1, 1)
+    def _only(self, used: Tensor) -> Tensor:
+        """The window, emptied in the other rows so that they cost nothing."""
+        return torch.cat([self._first.where(used, NOTHING), self._last], 1)
 
     def _setting(self, column: Real) -> Tensor:
-        assert self._reals is not None
-        return self._reals[:, column, None].double()
+        return self._reals[:, column, None]

@@ -1,12 +1,14 @@
-"""The two collectives that are used, and the count of what they move."""
+"""The collectives that are used, and the count of what they move."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
+
+# torch 2.13 renamed it, and warns at the old name.
+_all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 
 
 class RankError(RuntimeError):
@@ -32,24 +34,23 @@ class Ranks:
             raise ValueError("this process is not a member of group")
         self.traffic = Traffic()
 
-    def gather(self, *parts: Tensor) -> list[Tensor]:
-        """Each part [rows, n] as [rows, ranks, n]. One collective carries all, of any dtypes."""
-        blocks = [_dense(part).flatten().view(torch.uint8) for part in parts]
-        message = torch.cat(blocks)
-        received = message.new_empty(self.count, len(message))
+    def gather(self, message: Tensor) -> Tensor:
+        """Every rank's [rows, n], as [ranks, rows, n]."""
+        received = message.new_empty(self.count, *message.shape)
         with self._collective((self.count - 1) * message.nbytes):
-            dist.all_gather(list(received), message, self.group)
-        pieces = received.split([len(block) for block in blocks], 1)
-        return [
-            _dense(piece).flatten().view(part.dtype).view(self.count, *part.shape).transpose(0, 1)
-            for piece, part in zip(pieces, parts, strict=True)
-        ]
+            _all_gather(received.flatten(0, 1), message, self.group)
+        return received
 
-    def add(self, integers: Tensor) -> Tensor:
+    def add(self, integers: Tensor) -> None:
         """Sum over the ranks, in place. Floats could round differently on each."""
+        self._reduce(integers, dist.ReduceOp.SUM)
+
+    def keep_highest(self, integers: Tensor) -> None:
+        self._reduce(integers, dist.ReduceOp.MAX)
+
+    def _reduce(self, integers: Tensor, operation: dist.ReduceOp.RedOpType) -> None:
         with self._collective(2 * (self.count - 1) * integers.nbytes // self.count):
-            dist.all_reduce(integers, group=self.group)
-        return integers
+            dist.all_reduce(integers, operation, self.group)
 
     @contextmanager
     def _collective(self, size: int) -> Iterator[None]:
@@ -60,8 +61,3 @@ class Ranks:
             raise RankError(
                 f"rank {self.own} lost touch with its group; make a new group and sampler: {error}"
             ) from error
-
-
-def _dense(tensor: Tensor) -> Tensor:
-    """A copy with unit stride at an aligned address, as a view in another dtype needs."""
-    return tensor.new_empty(tensor.shape).copy_(tensor)

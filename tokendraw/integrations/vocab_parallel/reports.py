@@ -1,4 +1,4 @@
-"""Logprobs over the whole vocabulary, from those that a backend reports for each slice."""
+"""Logprobs over the whole vocabulary, from a few totals and keys of each slice."""
 
 import math
 
@@ -7,101 +7,84 @@ from torch import Tensor
 
 from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
-from ...interface.logprobs import Logprobs
-from ...interface.result import Status
-from ...registry.selection import create_sampler
+from ...interface.keys import (
+    HAS_NAN,
+    LAST_FINITE,
+    NOTHING,
+    ids_of,
+    is_inside,
+    last_within,
+    levels_of,
+)
+from ...interface.result import SampleResult, Status
+from ...interface.slices import SliceOperations, Total
 from .ranks import Ranks
-from .slices import Slice
 
 
-class Reporter:
-    """Ranks exchange logits and not logprobs, whose rounding would break ties between slices."""
+def write_logprobs(
+    result: SampleResult,
+    operations: SliceOperations,
+    window: Tensor | None,
+    ranks: Ranks,
+    config: SamplerConfig,
+    batch: Batch,
+) -> None:
+    """`operations` have scanned the logits of the config's mode, and `window` is their support.
 
-    def __init__(
-        self,
-        ranks: Ranks,
-        own: Slice,
-        device: torch.device,
-        config: SamplerConfig,
-        backend: str | None,
-    ) -> None:
-        self._ranks, self._own = ranks, own
-        local = SamplerConfig(
-            vocab_size=max(own.width, 1),
-            max_requests=config.max_rows,
-            dtypes=config.dtypes if config.logprobs_mode == "raw" else (),
-            features={"logprobs", "entropy"}.intersection(config.features),
-            logprobs_mode="temperature",
-            max_logprobs=max(config.max_logprobs, 1),
-            max_logprob_token_ids=0,
-        )
-        self.sampler = create_sampler(device, local, backend=backend)
-        self._slots = torch.arange(config.max_rows, device=device)
+    Ranks exchange logits and not logprobs, whose rounding would break ties between slices.
+    """
+    out, width = result.logprobs, config.max_logprobs
+    assert out is not None
+    slots = batch.slots.clamp(0, len(batch.seed) - 1)
 
-    def write(
-        self,
-        out: Logprobs,
-        values: Tensor,
-        temperature: Tensor,
-        tokens: Tensor,
-        wanted: Tensor,
-        named: Tensor,
-    ) -> None:
-        """`values` are the slice's logits in the config's mode. `wanted` is -1 to blank a row."""
-        asked = torch.cat([tokens, named], 1)
-        summaries = self._ranks.gather(*self._summary(values, temperature, asked))
-        ids, tops, at_asked, log_masses, entropies = summaries
-        at_asked, peaks = at_asked.amax(1), tops[:, :, 0]
-        tops, order = (tops.flatten(1) + 0.0).sort(dim=1, descending=True, stable=True)
-        ids, peak = ids.flatten(1).gather(1, order), tops[:, :1]
-        greedy = temperature == 0
-        reported = (wanted >= 0) & (peak > -math.inf) & ~log_masses.isnan().any(1)
+    def by_row(by_slot: Tensor | None, default: float, columns: int = 1) -> Tensor:
+        if by_slot is None:
+            return torch.full((len(slots), columns), default, device=slots.device)
+        return by_slot.index_select(0, slots).view(len(slots), columns)
 
-        def levels(logits: Tensor) -> Tensor:
-            return ((logits.double() - peak) / temperature).masked_fill(logits == peak, 0)
+    wanted = by_row(batch.logprobs, width)
+    reported = (wanted >= 0) & ((result.status == Status.OK) & (batch.slots >= 0))[:, None]
+    temperature = by_row(None if config.logprobs_mode == "raw" else batch.temperature, 1.0)
+    greedy = temperature == 0
+    temperature = temperature.float().masked_fill(greedy, 1)
+    named = by_row(batch.logprob_token_ids, -1, config.max_logprob_token_ids)
 
-        shares = levels(peaks) + log_masses[:, :, 0]
-        log_mass = shares.logsumexp(1, keepdim=True).masked_fill(greedy, 0)
+    # No rank knows the row's peak yet, so each weighs its slice against its own.
+    own_top = operations.likeliest(max(width, 1), window)[:, 1:]
+    own_first = own_top[:, :1].where(reported & (own_top[:, :1] < HAS_NAN), NOTHING)
+    own_last = torch.full_like(own_first, LAST_FINITE) if window is None else window[:, 1:]
+    sums = operations.weigh(torch.cat([own_first, own_last], 1), temperature)
+    asked = operations.read(torch.cat([result.tokens[:, None], named], 1))
+    if window is not None:
+        asked = asked.where(is_inside(asked, window), NOTHING)
+    parts = own_top, asked, sums[:, Total.MASS : Total.MOMENT + 1]
+    tops, asked, sums = ranks.gather(torch.cat(parts, 1)).split([p.shape[1] for p in parts], 2)
 
-        def logprobs(logits: Tensor, of: Tensor) -> tuple[Tensor, Tensor]:
-            possible = reported & (logits > -math.inf) & ((peak < math.inf) | (logits == peak))
-            possible &= ~greedy | (of == ids[:, :1])
-            return (levels(logits) - log_mass).masked_fill(~possible, -math.inf), possible
+    top, asked = tops.transpose(0, 1).flatten(1).topk(tops.shape[2]).values, asked.amax(0)
+    reported &= (top[:, :1] > NOTHING) & (top[:, :1] < HAS_NAN)
+    first = top[:, :1].where(reported, NOTHING)
+    last = last_within(first, torch.full_like(temperature, math.inf))
+    whole = torch.cat([first, last.maximum(first.where(greedy, NOTHING))], 1)
+    shifts = levels_of(tops[:, :, 0].T, first, temperature).double().clamp(min=-1000)
+    masses, moments = sums.view(torch.float64).permute(2, 1, 0)
+    mass = (shifts.exp() * masses).sum(1, keepdim=True).masked_fill(greedy, 1)
 
-        width = out.top.shape[1]
-        top, listed = logprobs(tops[:, :width], ids[:, :width])
-        listed &= torch.arange(width, device=ids.device) < wanted
-        out.top.copy_(top.masked_fill(~listed, -math.inf))
-        out.top_ids.copy_(ids[:, :width].masked_fill(~listed, -1))
-        found, possible = logprobs(at_asked, asked)
-        out.named.copy_(found[:, 1:])
-        out.chosen.copy_(found[:, 0].masked_fill(~reported[:, 0], math.nan))
-        out.rank.copy_((self._ahead(values, tokens, at_asked[:, :1]) + 1) * possible[:, 0])
-        if out.entropy is not None:
-            weights = (shares - log_mass).exp()
-            entropy = (weights * entropies[:, :, 0] + torch.special.entr(weights)).sum(1)
-            out.entropy.copy_(entropy.where(~greedy[:, 0], 0).where(reported[:, 0], math.nan))
+    def logprobs(keys: Tensor, among: Tensor) -> Tensor:
+        return (levels_of(keys, first, temperature) - mass.log()).where(among, -math.inf)
 
-    def _summary(self, values: Tensor, temperature: Tensor, asked: Tensor) -> tuple[Tensor, ...]:
-        """The likeliest ids and their logits, the logits of `asked`, log mass and entropy."""
-        slots = self._slots[: len(values)]
-        first_only = torch.ones_like(slots, dtype=torch.int32)
-        batch = Batch(
-            slots=slots, steps=slots, seed=slots, temperature=temperature[:, 0], top_k=first_only
-        )
-        result = self.sampler.sample(values, batch)
-        local, status = result.logprobs, result.status[:, None]
-        assert local is not None
-        ids = (local.top_ids + self._own.start).masked_fill(local.top_ids < 0, -1)
-        # The first token's level is 0, so its logprob is minus the log of the slice's mass.
-        log_mass = (-local.top[:, :1]).masked_fill(status == Status.EMPTY, 0)
-        log_mass = log_mass.masked_fill(status == Status.NAN, math.nan)
-        entropy = log_mass if local.entropy is None else local.entropy[:, None].nan_to_num()
-        return ids, self._own.read(values, ids), self._own.read(values, asked), log_mass, entropy
-
-    def _ahead(self, values: Tensor, tokens: Tensor, logit: Tensor) -> Tensor:
-        """int32 [rows]: how many tokens, on all ranks, come before each row's own."""
-        earlier = torch.arange(values.shape[1], device=values.device) < tokens - self._own.start
-        logit = logit.to(values.dtype)
-        ahead = (values > logit) | (values == logit) & earlier
-        return self._ranks.add(ahead.sum(1, dtype=torch.int32))
+    top = top[:, :width]
+    listed = is_inside(top, whole) & (torch.arange(width, device=top.device) < wanted)
+    out.top.copy_(logprobs(top, listed))
+    out.top_ids.copy_(ids_of(top).where(listed, -1))
+    possible = is_inside(asked, whole)
+    found = logprobs(asked, possible)
+    out.named.copy_(found[:, 1:])
+    out.chosen.copy_(found[:, 0].where(reported[:, 0], math.nan))
+    through_chosen = torch.cat([first, asked[:, :1]], 1).where(possible[:, :1], NOTHING)
+    through_chosen[:, 1].clamp_(min=LAST_FINITE)
+    counts = operations.weigh(through_chosen, temperature).view(torch.float64)[:, Total.COUNT]
+    ranks.add(out.rank.copy_(counts))
+    if out.entropy is not None:
+        moment = (shifts.exp() * (moments + shifts * masses)).sum(1, keepdim=True)
+        entropy = (mass.log() - moment / mass).masked_fill(greedy, 0)
+        out.entropy.copy_(entropy.where(reported, math.nan)[:, 0])

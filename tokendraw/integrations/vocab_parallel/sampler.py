@@ -1,32 +1,34 @@
 """The `Sampler` protocol over one slice of the vocabulary on each rank."""
 
 import time
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ...backends.portable.slices import TorchSlice
 from ...interface.batch import Batch
 from ...interface.call import check_call
 from ...interface.checks import check_integer
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
+from ...interface.keys import ID_BITS
 from ...interface.limits import MAX_LOGPROBS
-from ...interface.result import SampleResult, Status
+from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
-from ...interface.tally import DIGITS, Tally, tally_with_torch
 from ...interface.tensors import concrete_device
-from ...registry.selection import accelerator
-from .canvas import Canvas
-from .kernels import Kernels
+from ...registry.selection import select_backend
+from .filters import apply_filters
 from .ranks import Ranks, Traffic
-from .reports import Reporter
-from .search import Search
-from .shortlist import fits_shortlist
+from .reports import write_logprobs
+from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
-from .step import Step
 
 _REFUSED = frozenset({"masks", "processors", "rejection", "speculation"})
+_SHIFTS = frozenset({"penalties", "bias", "dry"})
+_EDITS = _SHIFTS | {"constraints", "grammar", "forcing"}
+_BITS_IN_FLOAT32 = {torch.bfloat16: 16, torch.float16: 19, torch.float32: 32}
 
 
 class VocabParallelSampler:
@@ -64,15 +66,18 @@ class VocabParallelSampler:
             max_top_k = check_integer("max_top_k", max_top_k, 1, MAX_LOGPROBS)
         self.device, self.config, self._max_top_k = concrete_device(device), config, max_top_k
         device, ranks = self.device, Ranks(group)
+        chosen = select_backend(device, config, backend=backend)
+        own_prf = config.watermark is not None and config.watermark.prf is not None
+        create = TorchSlice if own_prf or chosen.slices is None else chosen.slices
         setup = {**vars(config), "watermark": bool(config.watermark), "max_top_k": max_top_k}
+        setup["backend"] = chosen.name  # each has its own unit of mass
         self._ranks = ranks
-        self._own = Slice.agree(ranks, device, config.vocab_size, columns, str(setup))
-        self._kernels = Kernels(device, config, max_top_k, backend)
-        self._tally = accelerator("tally", device, backend) or tally_with_torch
-        self._reporter = None
-        if "logprobs" in config.features:
-            self._reporter = Reporter(ranks, self._own, device, config, backend)
-        self._canvases: dict[torch.dtype, tuple[Canvas, Canvas]] = {}
+        own = self._own = Slice.agree(ranks, device, config.vocab_size, columns, str(setup))
+        self._edited = self._reported = create(device, config, own.start, own.stop)
+        features = set(config.features)
+        if "logprobs" in features and config.logprobs_mode == "raw" and features & _EDITS:
+            unedited = replace(config, features=["logprobs"], watermark=None)
+            self._reported = create(device, unedited, own.start, own.stop)
         ranks.traffic = Traffic()
 
     @property
@@ -83,14 +88,9 @@ class VocabParallelSampler:
     def warmup(self) -> WarmupReport:
         """Compile all that the config can launch. It takes no collective."""
         start = time.perf_counter()
-        variants = self._kernels.sampler.warmup().variants
-        if self._reporter is not None:
-            variants += self._reporter.sampler.warmup().variants
-        if self._max_top_k is None:
-            zero = torch.zeros(1, 1, device=self.device)
-            bins = zero.new_zeros(1, DIGITS, dtype=torch.int64)
-            for levels in (None, zero):
-                self._tally(Tally(zero, levels, zero.int(), 0, bins))
+        variants = self._edited.warmup()
+        if self._reported is not self._edited:
+            variants += self._reported.warmup()
         return WarmupReport(variants=variants, seconds=time.perf_counter() - start)
 
     @torch.no_grad()
@@ -101,37 +101,29 @@ class VocabParallelSampler:
 
         Columns past the slice are padding. Raises `RankError` if another rank is lost.
         """
-        config, raw = self.config, self._own.of(logits, self._ranks)
-        out = check_call(self, raw.new_empty(()).expand(len(raw), config.vocab_size), batch, out)
-        self._ranks.traffic = Traffic()
-        if not len(raw):
+        config, ranks, operations = self.config, self._ranks, self._edited
+        logits = self._own.of(logits, ranks)
+        stand_in = logits.new_empty(()).expand(len(logits), config.vocab_size)
+        out = check_call(self, stand_in, batch, out)
+        ranks.traffic = Traffic()
+        if not len(logits):
             return out
-        canvas, finals = self._canvases_for(raw.dtype)
-        step = Step(self._ranks, self._own, self._kernels, config, canvas, raw, batch)
-        settings, options, invalid = step.settings, step.options, step.settings.invalid
+        operations.scan(logits, batch)
+        lists = ranks.gather(operations.likeliest(self._max_top_k or 1))
+        support = operations.join(lists, out.status)
+        route: Route = ByShortlist(operations, support)
         if self._max_top_k is None:
-            entry = step.draw_by_search(Search(self._ranks, self._tally))
-        else:
-            entry = step.draw_by_shortlist()
-            invalid = invalid | ~fits_shortlist(config, settings, options.reals, self._max_top_k)
+            bits = _BITS_IN_FLOAT32[logits.dtype] if _SHIFTS.isdisjoint(config.features) else 32
+            route = BySearch(operations, support, ranks, bits)
+        apply_filters(route, config, batch, lists[0, :, 0])
 
         # The winner of a race is the winner among the winners of its parts.
-        ids, winners, nans = (part.flatten(1) for part in self._ranks.gather(*entry))
-        with finals.showing(ids, winners) as finalists:
-            final = self._kernels.draw(finalists, step.batch, filtered=False)
-        status = final.status.masked_fill(nans.any(1), Status.NAN)
-        status.masked_fill_(invalid[:, 0], Status.INVALID)
-        out.status.copy_(status.masked_fill_(settings.padding[:, 0], Status.OK))
-        out.tokens.copy_(final.tokens.masked_fill(status != Status.OK, 0))
-        if self._reporter is not None and out.logprobs is not None:
-            assert options.logprobs is not None and options.named is not None
-            wanted = options.logprobs.masked_fill(status[:, None] != Status.OK, -1)
-            tokens = out.tokens[:, None]
-            self._reporter.write(out.logprobs, *step.reported(), tokens, wanted, options.named)
+        winners = operations.race(support.window)
+        ranks.keep_highest(winners)
+        torch.bitwise_and(winners.bitwise_not_(), ID_BITS, out=out.tokens)
+        if out.logprobs is not None:
+            if self._reported is not operations:
+                self._reported.scan(logits, batch)
+            window = support.window if config.logprobs_mode == "processed" else None
+            write_logprobs(out, self._reported, window, ranks, config, batch)
         return out
-
-    def _canvases_for(self, dtype: torch.dtype) -> tuple[Canvas, Canvas]:
-        if dtype not in self._canvases:
-            setup = self.config, self.device, dtype
-            self._canvases[dtype] = Canvas(*setup), Canvas(*setup)
-        return self._canvases[dtype]

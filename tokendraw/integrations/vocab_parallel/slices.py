@@ -1,6 +1,5 @@
 """Which ids a rank holds, and its logits out of whatever the caller passes."""
 
-import math
 import zlib
 from dataclasses import dataclass
 from itertools import accumulate
@@ -32,7 +31,7 @@ class Slice:
         if columns is None:
             columns = -(-vocab_size // ranks.count)
         mine = [check_integer("columns", columns, 0, MAX_COUNTER), zlib.crc32(setup.encode())]
-        widths, setups = ranks.gather(torch.tensor([mine], device=device))[0][0].T.tolist()
+        widths, setups = ranks.gather(torch.tensor([mine], device=device))[:, 0].T.tolist()
         if len(set(setups)) > 1:
             raise ValueError(f"the ranks were given different settings; this one has {setup}")
         if sum(widths) < vocab_size:
@@ -46,7 +45,7 @@ class Slice:
         return self.stop - self.start
 
     def of(self, logits: Tensor, ranks: Ranks) -> Tensor:
-        """This rank's logits as a plain tensor, without padding. An empty slice gets one -inf."""
+        """This rank's logits as a plain tensor, with any padding."""
         check_logits(logits)
         if isinstance(logits, DTensor):
             logits = self._local(logits, ranks)
@@ -55,17 +54,7 @@ class Slice:
                 f"logits have {logits.shape[1]} columns, but this rank holds {self.width} ids; "
                 "create the sampler with the `columns` that it has"
             )
-        if not self.width:
-            return logits.new_full((len(logits), 1), -math.inf)
-        return logits[:, : self.width].detach()
-
-    def holds(self, ids: Tensor) -> Tensor:
-        return (ids >= self.start) & (ids < self.stop)
-
-    def read(self, values: Tensor, ids: Tensor) -> Tensor:
-        """The slice's `values` at global `ids` in float32, and -inf at those of other ranks."""
-        places = (ids.long() - self.start).clamp(0, values.shape[1] - 1)
-        return values.gather(1, places).float().masked_fill(~self.holds(ids), -math.inf)
+        return logits.detach().resolve_neg()  # a negated view holds the wrong signs in memory
 
     def _local(self, logits: DTensor, ranks: Ranks) -> Tensor:
         mesh, placements = logits.device_mesh, logits.placements

@@ -1,0 +1,86 @@
+"""The entry point of every operation. Threads claim rows, and each row has a `Draw` of its own."""
+
+import math
+
+import numpy as np
+
+from ....interface.keys import LAST_FINITE, NOTHING
+from ....interface.limits import GROUP
+from ....interface.noise import Purpose
+from ..kernels.mass import level, softmax_at
+from ..kernels.native import claim_next, invoke, merged
+from ..kernels.noise import group_noise, noise_keys, token_noise
+from ..kernels.race import race
+from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
+from ..stages.lookup import kept_logit
+from ..stages.watermark import _stream, _token_noise
+from .lists import join, list_likeliest, narrow
+from .reading import enter, scan_slice
+from .records import Operation, Task, as_held, as_task, from_key, to_key
+from .search import cut_ties, tally
+from .totals import weigh
+
+_DRAW = int(Purpose.DRAW)
+
+
+def run_task(thread: int, call_address: int, task_address: int) -> None:
+    call, task = as_call(call_address), as_task(task_address)
+    operation = task.operation
+    for _ in range(call.rows):
+        index = claim_next(call.next_row)
+        if index >= call.rows:
+            break
+        draw = as_draw(call.draws + index * call.thread_bytes)
+        draw.index = index
+        if operation == Operation.SCAN.value:
+            scan_slice(call, draw, task)
+        elif operation == Operation.LIKELIEST.value:
+            list_likeliest(draw, task)
+        elif operation == Operation.JOIN.value:
+            join(call, draw, task)
+        elif operation == Operation.NARROW.value:
+            narrow(draw, task)
+        elif operation == Operation.TALLY.value:
+            tally(draw, task)
+        elif operation == Operation.CUT_TIES.value:
+            cut_ties(call.rows, draw, task)
+        elif operation == Operation.WEIGH.value:
+            weigh(call, draw, task)
+        elif operation == Operation.READ.value:
+            _read(draw, task)
+        else:
+            task.out[index] = _race(call, draw, task)
+
+
+@merged
+def _read(draw: Draw, task: Task) -> None:
+    held = as_held(draw.raw.logits)
+    for place in range(draw.index * task.width, (draw.index + 1) * task.width):
+        token, task.out[place] = task.given[place], NOTHING
+        if not held.failure and held.start <= token < held.stop:
+            task.out[place] = to_key(
+                kept_logit(draw.unfiltered, from_key(LAST_FINITE), token), token
+            )
+
+
+@merged
+def _race(call: Call, draw: Draw, task: Task) -> int:
+    first, last = task.window[2 * draw.index], task.window[2 * draw.index + 1]
+    if first <= NOTHING or draw.temperature == 0:
+        return first
+    if not enter(draw, first, last):
+        return NOTHING
+    cutoff, token = from_key(last), NO_TOKEN
+    draw.has_support, (draw.cutoff_logit, draw.cutoff_token) = True, cutoff
+    if call.stages.watermark:
+        token = invoke(call.stages.watermark, call, draw)
+    if token == NO_TOKEN:
+        keys = noise_keys(draw.seed, draw.step, draw.sample_index, _DRAW)
+        token = race(draw.row, softmax_at(draw.peak, draw.temperature), keys, cutoff, draw.first)[0]
+        floor, leader = group_noise(keys, token // GROUP)
+        noise = token_noise(keys, token, floor, leader)
+    else:
+        noise = _token_noise(_stream(draw, call.watermark.context_width), token)
+    softmax = softmax_at(from_key(first).logit, draw.temperature)
+    score = level(softmax, kept_logit(draw.row, cutoff, token)) - math.log(noise)
+    return to_key(np.float32(score), token)

@@ -1,0 +1,134 @@
+"""Lists of the likeliest keys: a slice's own, the merged one, and the filters that go by that."""
+
+import math
+
+import numpy as np
+
+from ....interface.keys import HAS_NAN, IS_INVALID, LAST_FINITE, NOTHING
+from ....interface.limits import GROUP
+from ....interface.result import Status
+from ....interface.slices import STAGE_BITS, Stage
+from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
+from ..kernels.masks import true_lanes
+from ..kernels.mass import Softmax, softmax_at, token_mass
+from ..kernels.native import Pointer, address_of, advance, compiled, inlined, merged
+from ..kernels.records import Call, Draw
+from ..kernels.row import kept, live_groups, open_group
+from .reading import enter
+from .records import Task, as_held, from_key, to_key
+
+_OK, _NAN, _EMPTY, _INVALID = map(int, (Status.OK, Status.NAN, Status.EMPTY, Status.INVALID))
+
+
+@compiled
+def filter_softmax(draw: Draw, task: Task, first: int) -> Softmax:
+    heated = task.heated and draw.temperature > 0
+    return softmax_at(from_key(first).logit, draw.temperature if heated else 1.0)
+
+
+@merged
+def list_likeliest(draw: Draw, task: Task) -> None:
+    out, first, last = advance(task.out, draw.index * (task.width + 1)), HAS_NAN, LAST_FINITE
+    out[0], keys = draw.seed, advance(out, 1)
+    for place in range(task.width):
+        keys[place] = NOTHING
+    if address_of(task.window):
+        first, last = task.window[2 * draw.index], task.window[2 * draw.index + 1]
+    else:
+        keys[0] = as_held(draw.raw.logits).failure or NOTHING
+    if not enter(draw, first, last):
+        return
+    if task.width == 1:
+        keys[0] = to_key(draw.peak, draw.first)
+        return
+    row, softmax, size = draw.row, softmax_at(draw.peak, 1.0), 0
+    cutoff = from_key(last) if address_of(task.window) else level_cutoff(softmax, -np.inf)
+    cutoff = top_k_bound(row, cutoff, draw.peak, task.width)
+    cutoff = prefix_cutoff(row, softmax, cutoff, task.width, np.bool_(False))
+    for block in range(0, row.groups, GROUP):
+        for offset in true_lanes(live_groups(row, cutoff, block)):
+            group = block + offset
+            for lane in true_lanes(kept(cutoff, open_group(row, group), group)):
+                _insert(keys, size, task.width, to_key(row.opened[lane], group * GROUP + lane))
+                size += 1
+
+
+@compiled
+def _insert(keys: Pointer, size: int, room: int, key: int) -> None:
+    """Into a list in descending order, which drops its last key when it is full."""
+    place = min(size, room)
+    while place and keys[place - 1] < key:
+        if place < room:
+            keys[place] = keys[place - 1]
+        place -= 1
+    if place < room:
+        keys[place] = key
+
+
+@merged
+def join(call: Call, draw: Draw, task: Task) -> None:
+    index, width = draw.index, task.width
+    listed = advance(task.out, index * width)
+    draw.seed = task.given[index * (width + 1)]
+    for rank in range(task.ranks):
+        keys = advance(task.given, (rank * call.rows + index) * (width + 1) + 1)
+        for place in range(width):
+            _insert(listed, rank * width + place, width, keys[place])
+    first, last, status = listed[0], LAST_FINITE, _OK
+    if first >= HAS_NAN:
+        first, status = NOTHING, _INVALID if first == IS_INVALID else _NAN
+    elif first == NOTHING:
+        status = _OK if call.slots[index] == -1 else _EMPTY
+    elif task.heated and draw.temperature == 0:
+        last = first
+    else:
+        last = _last_key(softmax_at(from_key(first).logit, 1.0), -np.inf)
+    task.window[2 * index], task.window[2 * index + 1], task.status[index] = first, last, status
+
+
+@merged
+def narrow(draw: Draw, task: Task) -> None:
+    if as_held(draw.raw.logits).failure in (NOTHING, IS_INVALID):
+        return
+    window, listed = (
+        advance(task.window, 2 * draw.index),
+        advance(task.given, draw.index * task.width),
+    )
+    vocab_size, stages = draw.raw.vocab_size, task.stages
+    top_k = min(draw.top_k, vocab_size) if draw.top_k > 0 else vocab_size
+    while stages:
+        stage, stages = stages % 2**STAGE_BITS, stages >> STAGE_BITS
+        cut = NOTHING
+        if stage == Stage.TOP_K.value:
+            if top_k <= task.width:
+                cut = listed[top_k - 1]
+            elif draw.temperature > 0 and (top_k < vocab_size or draw.top_p < 1):
+                window[0], task.status[draw.index] = NOTHING, _INVALID
+        elif window[0] > NOTHING:
+            softmax = filter_softmax(draw, task, window[0])
+            if stage == Stage.MIN_P.value and draw.min_p > 0:
+                cut = _last_key(softmax, math.log(draw.min_p))
+            elif stage == Stage.TOP_P.value and draw.top_p < 1:
+                cut = _last_of_top_p(listed, task.width, window, softmax, draw.top_p)
+        window[1] = max(window[1], cut)
+
+
+@inlined
+def _last_key(softmax: Softmax, least_level: float) -> int:
+    cutoff = level_cutoff(softmax, least_level)
+    return to_key(cutoff.logit, cutoff.token)
+
+
+@inlined
+def _last_of_top_p(
+    listed: Pointer, width: int, window: Pointer, softmax: Softmax, top_p: float
+) -> int:
+    total = 0
+    for place in range(width):
+        if window[1] <= listed[place] <= window[0]:
+            total += token_mass(softmax, from_key(listed[place]).logit)
+    left, last = top_p_limit(total, top_p), window[0]
+    for place in range(width):
+        if left > 0 and window[1] <= listed[place] <= window[0]:
+            left, last = left - token_mass(softmax, from_key(listed[place]).logit), listed[place]
+    return last

@@ -1,0 +1,1 @@
+"""The operations of vocabulary-parallel sampling, on one slice of each row."""

@@ -1,0 +1,172 @@
+"""Lists of the likeliest keys: a slice's own, the merged one, and the filters that go by that."""
+
+import triton
+import triton.language as tl
+
+from ....interface import limits, slices
+from ..kernels.arguments import (
+    FORCED,
+    LOGPROBS,
+    Extras,
+    FeatureScratch,
+    Logits,
+    Rows,
+    Scratch,
+    State,
+)
+from ..kernels.columns import STATUS
+from ..kernels.primitives import (
+    INF,
+    LARGEST,
+    NO_ID,
+    max_or_nan,
+    pack,
+    real,
+    to_fixed,
+    unpack,
+    whole,
+)
+from ..kernels.race import first_in_order
+from ..kernels.row import Cut, Window, from_top, least_logit, load_summaries, make_scale, weight
+from ..kernels.search import find_band
+from ..kernels.settings import load_settings
+from ..kernels.survey import CANDIDATES, NARROW, by_logit, load_candidates
+from .arguments import ALL_TIES, HAS_NAN, IS_INVALID, MIN_P, NOTHING, TOP_K, Part, Task
+from .reading import filter_scale, load_window, open_slice
+from .search import mass_limit
+
+_BLOCK = tl.constexpr(256)
+_LONGEST = tl.constexpr(limits.MAX_LOGPROBS)
+_STAGE_BITS = tl.constexpr(slices.STAGE_BITS)
+
+
+@triton.jit
+def likeliest_kernel(
+    logits: Logits,
+    rows: Rows,
+    scratch: Scratch,
+    state: State,
+    extras: Extras,
+    more: FeatureScratch,
+    part: Part,
+    task: Task,
+    SPEC: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64)
+    row, settings = open_slice(index, logits, rows, scratch, state, extras, more, part, SPEC)
+    maxima = load_summaries(row.maxima, row, settings.valid, -INF, SPEC)
+    peak, out = max_or_nan(maxima, 0), task.out + index * (task.width + 1) + 1
+    tl.store(out - 1, settings.seed.to(tl.int64))
+    _blank(out, task.width)
+
+    window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
+    unlisted = tl.where(peak > -INF, task.width, 0)
+    if task.windowed != 0:
+        window = load_window(task, index)
+        unlisted = tl.where(window.start.logit > -INF, unlisted, 0)
+    else:
+        wanted = tl.load(extras.logprobs + settings.slot, (extras.given & LOGPROBS) != 0, 0)
+        forced = tl.load(extras.forced + index, (extras.given & FORCED) != 0, -1)
+        valid = settings.valid & (wanted >= -1) & (wanted <= part.max_logprobs)
+        valid &= (forced >= -1) & (forced < rows.vocab)
+        if not valid:
+            tl.store(out, IS_INVALID, ~settings.padding)
+            unlisted = whole(0)
+        elif peak != peak:
+            tl.store(out, HAS_NAN)
+        elif unlisted == 1:
+            tl.store(out, pack(peak, first_in_order(row, maxima, peak, SPEC)))
+            unlisted = whole(0)
+
+    scale, stop = make_scale(peak, real(1)), window.stop
+    while unlisted > 0:  # a band at a time, from the last
+        left = Window(window.start, stop)
+        band = find_band(
+            row, scale, left, by_logit(left), unlisted, real(INF), real(-INF), NARROW, SPEC
+        )
+        x, tag = unpack(load_candidates(row, band.tokens))
+        place = band.tokens_ahead + tl.arange(0, CANDIDATES)
+        listed = place < tl.minimum(unlisted, band.tokens_ahead + band.tokens)
+        tl.store(out + place, pack(x, tag >> 1), listed)
+        unlisted, stop = band.tokens_ahead, band.start
+
+
+@triton.jit
+def _blank(keys: tl.tensor, width: tl.tensor) -> None:
+    for start in range(0, width, _BLOCK):
+        place = start + tl.arange(0, _BLOCK)
+        tl.store(keys + place, NOTHING, place < width)
+    tl.debug_barrier()
+
+
+@triton.jit
+def join_kernel(rows: Rows, part: Part, task: Task, SPEC: tl.constexpr) -> None:
+    index, width = tl.program_id(0).to(tl.int64), task.width
+    settings = load_settings(index, rows, None, SPEC)
+    lists, listed = task.given + index * (width + 1) + 1, task.out + index * width
+    rank_stride = tl.num_programs(0).to(tl.int64) * (width + 1)
+    tl.store(part.seeds + settings.slot, tl.load(lists - 1))
+    _blank(listed, width)
+
+    # A key's place is the number of keys ahead of it, which a bisection finds in each list.
+    for start in range(0, task.ranks * width, _BLOCK):
+        entry = start + tl.arange(0, _BLOCK)
+        present = entry < task.ranks * width
+        key = tl.load(lists + entry // width * rank_stride + entry % width, present, NOTHING)
+        place = tl.zeros((_BLOCK,), tl.int32)
+        for rank in range(task.ranks):
+            ahead, unknown = tl.zeros((_BLOCK,), tl.int32), width
+            while unknown > 0:
+                step = (unknown + 1) >> 1
+                other = tl.load(lists + rank * rank_stride + ahead + step - 1)
+                ahead += tl.where(other > key, step, 0)
+                unknown -= step
+            place += ahead
+        tl.store(listed + place, key, (key > NOTHING) & (place < width))
+    tl.debug_barrier()
+
+    first = tl.load(listed)
+    status = tl.where(
+        first == HAS_NAN, STATUS.NAN, tl.where(first == NOTHING, STATUS.EMPTY, STATUS.OK)
+    )
+    status = tl.where(first == IS_INVALID, STATUS.INVALID, status)
+    tl.store(task.status + index, tl.where(settings.padding, STATUS.OK, status))
+    first = tl.where(status == STATUS.OK, first, NOTHING)
+    last = pack(tl.where(unpack(first)[0] == INF, INF, -LARGEST), whole(ALL_TIES))
+    if (part.heated != 0) & (settings.temperature == 0):
+        last = tl.maximum(last, first)
+    tl.store(task.window + 2 * index, first)
+    tl.store(task.window + 2 * index + 1, last)
+
+
+@triton.jit
+def narrow_kernel(rows: Rows, part: Part, task: Task, SPEC: tl.constexpr) -> None:
+    index = tl.program_id(0).to(tl.int64)
+    settings, listed = load_settings(index, rows, None, SPEC), task.given + index * task.width
+    first, last = tl.load(task.window + 2 * index), tl.load(task.window + 2 * index + 1)
+    scale = filter_scale(unpack(first)[0], settings, part)
+    stages = tl.where(settings.valid, task.stages, 0)
+    while stages != 0:
+        stage, stages = stages & (2**_STAGE_BITS - 1), stages >> _STAGE_BITS
+        if stage == MIN_P:
+            if (settings.min_p > 0) & (first > NOTHING):
+                floor = least_logit(scale.peak, scale.temperature, tl.log2(settings.min_p))
+                last = tl.maximum(last, pack(floor, whole(ALL_TIES)))
+        elif stage == TOP_K:
+            truncated = (settings.top_k < rows.vocab) | (settings.top_p < 1)
+            if settings.top_k <= task.width:
+                last = tl.maximum(last, tl.load(listed + settings.top_k - 1))
+            elif truncated & (settings.temperature > 0):
+                first = tl.full((), NOTHING, tl.int64)
+                tl.store(task.status + index, STATUS.INVALID)
+        elif (settings.top_p < 1) & (first > NOTHING):
+            place = tl.arange(0, _LONGEST)
+            keys = tl.load(listed + place, place < task.width, NOTHING)
+            inside = (keys <= first) & (keys >= last)
+            mass = to_fixed(tl.where(inside, weight(unpack(keys)[0], scale), 0.0))
+            limit = mass_limit(tl.sum(mass, 0), settings.top_p)
+            kept = inside & (tl.cumsum(mass, 0) - mass < limit)
+            last = tl.maximum(last, tl.min(tl.where(kept, keys, first), 0))
+    tl.debug_barrier()  # every thread has read the window
+    tl.store(task.window + 2 * index, first)
+    tl.store(task.window + 2 * index + 1, last)

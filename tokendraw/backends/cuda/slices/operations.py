@@ -1,0 +1,159 @@
+"""`SliceOperations` on the kernels. One program takes a row, except in the scan."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ....interface.batch import Batch
+from ....interface.config import SamplerConfig
+from ....interface.features import DEFAULT_ORDER, ORDERS
+from ....interface.limits import GROUP
+from ....interface.slices import Search, Stage, Support, Total, pack_stages
+from .. import packing
+from ..kernels.arguments import Rows
+from ..launch import Launch, address, address_or_null, launcher, load
+from ..sampler import _resident_programs
+from ..spec import Spec
+from ..variants import Variant
+from ..workspace import Workspace
+from .arguments import Task
+
+_SEED = Rows._fields.index("seed")
+
+
+class CudaSlice:
+    def __init__(self, device: torch.device, config: SamplerConfig, start: int, stop: int) -> None:
+        self._device, self._config, self._start, self._stop = device, config, start, stop
+        self._spec = replace(
+            Spec.of(config),
+            sliced=True,
+            order=DEFAULT_ORDER,
+            mode="",
+            entropy=False,
+            tile=Spec.tile,
+        )
+        self._workspace = Workspace(config, replace(self._spec, filters=False), device)
+        self._seeds = torch.empty(config.max_requests, dtype=torch.int64, device=device)
+        heated = ORDERS[config.order][0] == "temperature"
+        self._part = start, stop, int(heated), config.max_logprobs, address(self._seeds)
+        self._launchers: dict[tuple[torch.dtype, bool], dict[str, Launch]] = {}
+        self._contexts = (0, 0, 0)
+        if watermark := config.watermark:
+            scope = watermark.deduplicate_contexts
+            self._contexts = (watermark.context_width, int(scope != "none"), int(scope == "all"))
+
+    def __reduce__(self) -> tuple[Any, ...]:  # a copy must not keep these addresses
+        return CudaSlice, (self._device, self._config, self._start, self._stop)
+
+    def variants(self, dtype: torch.dtype, aligned: bool) -> dict[str, Variant]:
+        """What such logits need. Each kernel leaves out the features that it can do without."""
+        ragged = aligned and self._stop % 8 != 0
+        full = replace(self._spec, aligned=aligned, ragged=ragged)
+        unmarked = replace(full, watermark=False, float64=False)
+        plain = replace(unmarked, filters=False)
+        specs = {"scan": plain, "likeliest": plain, "cut_ties": plain, "tally": unmarked}
+        specs["race"] = full
+        if full.filters or "logprobs" in self._config.features:
+            specs |= {"weigh": unmarked, "read": plain}
+        found = {name: Variant(f"slice_{name}", spec, dtype) for name, spec in specs.items()}
+        found |= {name: Variant(f"slice_{name}") for name in ("join", "narrow")}
+        if plain.prepared:
+            edits = replace(plain, capacity=0, aligned=False, ragged=False)
+            found["prepare"] = Variant("prepare", edits)
+        if full.watermark:
+            found["mark"] = Variant("prepare", Spec(state=True, history=True, watermark=True))
+        return found
+
+    def warmup(self) -> tuple[str, ...]:
+        layouts = {False, self._start % 8 == 0}
+        every = [self.variants(d, aligned) for d in self._config.dtypes for aligned in layouts]
+        wanted = dict.fromkeys(variant for found in every for variant in found.values())
+        load(wanted, self._device)
+        return tuple(map(str, wanted))
+
+    def scan(self, logits: Tensor, batch: Batch) -> None:
+        start, stop, count = self._start, self._stop, logits.shape[0]
+        key = logits.dtype, start % 8 == 0 and packing.is_aligned(logits, stop - start)
+        if key not in self._launchers:
+            variants = self.variants(*key)
+            load(variants.values(), self._device)
+            self._launchers[key] = {n: launcher(v, self._device) for n, v in variants.items()}
+        self._launch, self._count = self._launchers[key], count
+
+        tiles = max(1, -(-(stop - start // GROUP * GROUP) // (GROUP * self._spec.tile)))
+        tiles_per_part = min(tiles, -(-count * tiles // _resident_programs(self._device)))
+        parts = -(-tiles // tiles_per_part)
+        self._logits = address(logits), *logits.stride()
+        self._rows = packing.rows(batch, self._config.vocab_size, parts, tiles_per_part)
+        self._edits = packing.state(batch.state), packing.extras(batch), self._workspace.more
+        self._prepare("prepare")
+        self._run("scan", Task(), parts)
+
+    def likeliest(self, count: int, window: Tensor | None = None) -> Tensor:
+        out, windowed = self._empty(1 + count), int(window is not None)
+        task = Task(address_or_null(window), out=address(out), windowed=windowed, width=count)
+        self._run("likeliest", task)
+        return out
+
+    def join(self, lists: Tensor, status: Tensor) -> Support:
+        ranks, _, columns = lists.shape
+        window, listed = self._empty(2), self._empty(columns - 1)
+        task = Task(*map(address, (window, lists, listed, status)), width=columns - 1, ranks=ranks)
+        self._launch["join"](self._count, self._rows, self._part, tuple(task))
+        self._rows = (*self._rows[:_SEED], address(self._seeds), *self._rows[_SEED + 1 :])
+        self._prepare("mark")  # its choice of key takes the seed
+        return Support(window, listed, status)
+
+    def narrow(self, support: Support, stages: Sequence[Stage]) -> None:
+        window, listed, status = map(address, support)
+        width = support.listed.shape[1]
+        task = Task(window, listed, status=status, width=width, stages=pack_stages(stages))
+        self._launch["narrow"](self._count, self._rows, self._part, tuple(task))
+
+    def tally(self, search: Search, done: int) -> None:
+        self._run("tally", _task(search, done=done))
+
+    def cut_ties(self, search: Search, earlier: Tensor) -> None:
+        self._run("cut_ties", _task(search, given=address(earlier), ranks=len(earlier)))
+
+    def weigh(self, window: Tensor, temperature: Tensor) -> Tensor:
+        out = self._empty(len(Total))
+        self._run("weigh", Task(address(window), out=address(out), reals=address(temperature)))
+        return out
+
+    def read(self, ids: Tensor) -> Tensor:
+        out = torch.empty_like(ids)
+        self._run("read", Task(given=address(ids), out=address(out), width=ids.shape[1]))
+        return out
+
+    def race(self, window: Tensor) -> Tensor:
+        out = self._empty()
+        self._run("race", Task(address(window), out=address(out)))
+        return out
+
+    def _prepare(self, name: str) -> None:
+        if name in self._launch:
+            self._launch[name](self._count, self._rows, *self._edits, self._contexts)
+
+    def _run(self, name: str, task: Task, parts: int = 1) -> None:
+        shared = self._logits, self._rows, self._workspace.scratch, *self._edits, self._part
+        self._launch[name](self._count * parts, *shared, tuple(task))
+
+    def _empty(self, *columns: int) -> Tensor:
+        return torch.empty(self._count, *columns, dtype=torch.int64, device=self._device)
+
+
+def _task(search: Search, **more: Any) -> Task:
+    return Task(
+        window=address(search.window),
+        out=address(search.edges),
+        reals=address_or_null(search.typical),
+        bins=address(search.bins),
+        progress=address(search.progress),
+        stages=int(search.stage),
+        rounds=search.rounds,
+        **more,
+    )

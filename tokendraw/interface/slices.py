@@ -1,0 +1,118 @@
+"""What vocabulary-parallel sampling asks of a backend, between its collectives.
+
+Tokens travel as the keys and windows of `keys`. `backends.portable.slices` defines each operation
+in torch ops.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from .batch import Batch
+
+DIGIT_BITS = 8
+DIGITS = 2**DIGIT_BITS
+STAGE_BITS = 4
+
+
+class Stage(IntEnum):
+    MIN_P = 1
+    TOP_K = auto()
+    TOP_P = auto()
+    TYPICAL_P = auto()
+
+
+def pack_stages(stages: Sequence[Stage]) -> int:
+    """As one argument for a kernel, with the first in the lowest bits."""
+    return sum(stage << STAGE_BITS * place for place, stage in enumerate(stages))
+
+
+class Total(IntEnum):
+    """The columns that `weigh` gives. All but the last hold the bits of a float64."""
+
+    COUNT = 0
+    MASS = auto()  # where the window's first token weighs 1
+    MOMENT = auto()  # the sum of mass times level
+    DEPTH = auto()  # the sum of distances under the first logit; from here on, only with "filters"
+    SQUARED_DEPTH = auto()
+    LAST = auto()  # the last token's key, or the largest int64
+
+
+class Support(NamedTuple):
+    """What the filters have left so far."""
+
+    window: Tensor  # its last key may differ by rank, but only outside the rank's own tokens
+    listed: Tensor  # int64 [rows, count]: the first keys of the whole row
+    status: Tensor  # int32 [rows]; the window of a row that failed is empty
+
+
+class Search(NamedTuple):
+    """A radix search for a cut-off, on the high half of the keys, a digit in each round."""
+
+    stage: Stage
+    rounds: int  # fewer than 4 if the logits have no more bits
+    window: Tensor
+    typical: Tensor | None  # float32 [rows, 2]: the mean level and typical-p
+    bins: Tensor  # [rows, DIGITS]: int32 counts for top-k, or else int64 masses in any fixed unit
+    progress: Tensor  # int64 [rows, 2]: the least rank still in question, and the amount to go
+    edges: Tensor  # int64 [rows, 2]
+
+
+class SliceOperations(Protocol):
+    """One rank's ids of every row. `scan` begins a call, and the rest refer to what it was given.
+
+    Tensors are contiguous. A window leaves out the slice's first tokens only under "filters".
+    """
+
+    def warmup(self) -> tuple[str, ...]:
+        """Compile all that the config can launch, and name it."""
+        ...
+
+    def scan(self, logits: Tensor, batch: Batch) -> None:
+        """Column 0 is the slice's first id. The edits apply in every operation."""
+        ...
+
+    def likeliest(self, count: int, window: Tensor | None = None) -> Tensor:
+        """int64 [rows, 1 + count]: the row's seed, the slice's first keys, and then `NOTHING`s.
+
+        Without a window, a slice that holds +inf lists only those, and one that fails lists
+        `HAS_NAN` or `IS_INVALID`.
+        """
+        ...
+
+    def join(self, lists: Tensor, status: Tensor) -> Support:
+        """Merge the ranks' `likeliest`, fill in `status`, and go on with the first rank's seeds."""
+        ...
+
+    def narrow(self, support: Support, stages: Sequence[Stage]) -> None:
+        """Apply min-p, top-k and top-p by the list alone. A row that needs more becomes INVALID."""
+        ...
+
+    def tally(self, search: Search, done: int) -> None:
+        """Take a digit from `bins`, which all ranks have summed, and fill them for the next.
+
+        After the last round, fill `edges` instead: the count of the slice's tokens that tie at the
+        cut-off, or for typical-p the first and the last of its keys that stay.
+        """
+        ...
+
+    def cut_ties(self, search: Search, earlier: Tensor) -> None:
+        """End the window at the cut-off. `earlier` is the lower ranks' `edges`, [n, rows, 2]."""
+        ...
+
+    def weigh(self, window: Tensor, temperature: Tensor) -> Tensor:
+        """int64 [rows, len(Total)], over the slice. `temperature` is float32 [rows, 1], above 0."""
+        ...
+
+    def read(self, ids: Tensor) -> Tensor:
+        """The keys of int64 ids [rows, n]. One that the slice lacks has the logit -inf."""
+        ...
+
+    def race(self, window: Tensor) -> Tensor:
+        """int64 [rows]: the slice's winner as a key of its score, or `NOTHING`.
+
+        A slice that cannot hold the row's winner may give any key under that one's.
+        """
+        ...
