@@ -8,6 +8,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from tokendraw import SamplerConfig, Watermark
+from tokendraw.backends.cuda.slices.operations import CudaSlice
 from tokendraw.backends.cuda.variants import variants
 from tokendraw.interface.features import FEATURES
 
@@ -32,12 +33,22 @@ def marked():
     return [v for v in every if v.kernel != "draw" or is_usual(v)]
 
 
+def sliced():
+    """Vocabulary-parallel sampling, with all the features that it has."""
+    features = set(FEATURES) - {"masks", "processors", "rejection", "speculation"}
+    every = config(features=features, watermark=Watermark(key=1), max_requests=1)
+    operations = CudaSlice(torch.device("cpu"), every, 37_984, 75_968)
+    return operations.variants(torch.bfloat16, aligned=True).values()
+
+
 def is_usual(variant):
     return variant.dtype == torch.bfloat16 and variant.spec.aligned and not variant.bulk
 
 
 if __name__ == "__main__":
-    chosen = {"plain": plain, "featured": featured, "marked": marked}[sys.argv[1]]()
+    chosen = {"plain": plain, "featured": featured, "marked": marked, "sliced": sliced}[
+        sys.argv[1]
+    ]()
     built = {}
     for variant in chosen:
         code = variant.compile(GPUTarget("cuda", int(sys.argv[2]), 32)).asm

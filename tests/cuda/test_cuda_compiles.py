@@ -10,6 +10,7 @@ pytest.importorskip("triton")
 from tokendraw.backends.cuda.variants import KERNELS
 
 SCRIPT = Path(__file__).with_name("compile_variants.py")
+SLICED = {name for name in KERNELS if name.startswith("slice_")}
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,8 @@ SCRIPT = Path(__file__).with_name("compile_variants.py")
     [
         ("plain", 80, {"draw", "commit"}),
         ("plain", 90, {"draw", "commit"}),
-        ("featured", 90, set(KERNELS)),
+        ("featured", 90, set(KERNELS) - SLICED),
+        ("sliced", 90, SLICED),
         ("marked", 90, {"prepare", "draw", "commit"}),
     ],
 )

@@ -1,5 +1,6 @@
 """One of four processes. It samples in groups of 1 to 4 of them, and saves what it saw."""
 
+import faulthandler
 import math
 import os
 import sys
@@ -14,12 +15,41 @@ from split_cases import CASES, SPLITS, VOCAB, config_of, play
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from tokendraw import Batch, RequestTable, SamplerConfig, SamplingParams, create_sampler
+from tokendraw import (
+    Batch,
+    RequestTable,
+    SamplerConfig,
+    SamplingParams,
+    create_sampler,
+    select_backend,
+)
 from tokendraw.integrations.vocab_parallel import RankError, VocabParallelSampler
 
 MEMBERS = {4: [0, 1, 2, 3], 3: [0, 1, 2], 2: [0, 1], 1: [3]}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PLAIN = SamplerConfig(vocab_size=VOCAB, max_requests=8, dtypes=[torch.bfloat16])
+FILTERED = replace(PLAIN, features=["filters"])
+FULL_SIZE = replace(PLAIN, vocab_size=151_936, max_requests=4)
+PATIENCE = 600  # seconds
+
+
+def compile_kernels():
+    """Into the disk cache, so that the ranks do not each compile the same ones in turn."""
+    device = torch.empty(0, device=DEVICE).device
+    uses = [(config_of(case), case.dtype) for case in CASES.values()]
+    uses += [(replace(PLAIN, features=["logprobs"]), torch.float32)]  # for raw logprobs
+    uses += [(config, torch.bfloat16) for config in (FILTERED, FULL_SIZE)]
+    create, wanted = select_backend(device).slices, set()
+    for config, dtype in uses:
+        operations = create(device, config, 0, config.vocab_size)
+        if DEVICE == "cpu":
+            operations.warmup()
+        else:  # `warmup` would take every dtype and layout, and one config at a time
+            wanted.update(operations.variants(dtype, config is FULL_SIZE).values())
+    if wanted:
+        from tokendraw.backends.cuda.launch import load
+
+        load(wanted, device)
 
 
 def played(name, world, group):
@@ -84,14 +114,15 @@ def sharded(rank):
 
 
 def misuses(rank):
-    config = replace(PLAIN, features=["filters"])
     settings = [
         *({"top_p": 0.9}, {"top_k": 9}, {"typical_p": 0.5}, {"top_k": 8, "top_n_sigma": 1}),
         *({"top_k": 8, "top_p": 0.9}, {"min_p": 0.1}, {"temperature": 0, "top_p": 0.9}, {}),
     ]
-    sampler = VocabParallelSampler(DEVICE, config, max_top_k=8)
+    sampler = VocabParallelSampler(DEVICE, FILTERED, max_top_k=8)
     return {
-        "status": sampler.sample(random_logits(8, 251), requests(config, settings)).status.tolist(),
+        "status": sampler.sample(
+            random_logits(8, 251), requests(FILTERED, settings)
+        ).status.tolist(),
         "disagree": refusal(lambda: VocabParallelSampler(DEVICE, PLAIN, max_top_k=1 + rank // 3)),
         "short": refusal(lambda: VocabParallelSampler(DEVICE, PLAIN, columns=250)),
     }
@@ -99,7 +130,7 @@ def misuses(rank):
 
 def at_full_size(rank):
     """With an engine's own `Batch`, whose seeds are int64."""
-    config = SamplerConfig(vocab_size=151_936, max_requests=4, dtypes=[torch.bfloat16])
+    config = FULL_SIZE
     logits, slots = random_logits(4, config.vocab_size), torch.arange(4, device=DEVICE)
     found = {}
     for name, max_top_k, settings in (
@@ -138,6 +169,7 @@ def after_a_death(rank, folder):
 
 def main(rank, folder):
     torch.set_num_threads(1)
+    faulthandler.dump_traceback_later(PATIENCE, exit=True)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=4)
     groups = {world: dist.new_group(members) for world, members in MEMBERS.items()}
     seen = {

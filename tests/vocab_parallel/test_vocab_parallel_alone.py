@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from split_cases import CASES, config_of, play
+from split_cases import CASES, VOCAB, config_of, play
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from tokendraw import (
     BackendError,
@@ -18,10 +19,12 @@ from tokendraw import (
     SampleResult,
     SamplingParams,
     create_sampler,
+    select_backend,
 )
+from tokendraw.backends.portable.slices import TorchSlice
 from tokendraw.integrations.vocab_parallel import Traffic, VocabParallelSampler
-from tokendraw.integrations.vocab_parallel.edits import shifted
-from tokendraw.interface.options import row_options
+from tokendraw.interface.keys import logits_of
+from tokendraw.interface.slices import DIGITS
 
 CONFIG = SamplerConfig(vocab_size=100, max_requests=2)
 
@@ -72,20 +75,61 @@ def test_it_is_a_sampler_that_leaves_nothing_behind_for_the_next_call(group, max
     assert sampler.traffic == Traffic()
 
 
-def test_a_backend_without_a_tally_searches_with_torch_ops(group):
-    case = CASES["search-vllm"]
-    split = VocabParallelSampler("cpu", config_of(case), backend="portable")
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        ("portable", "search-vllm"),
+        ("portable", "search-watermark"),
+        ("gaudi-emulated", "shortlist-llama.cpp"),
+    ],
+)
+def test_a_backend_without_slice_operations_gets_those_in_torch(group, backend, name):
+    case = CASES[name]
+    split = VocabParallelSampler("cpu", config_of(case), max_top_k=case.max_top_k, backend=backend)
     reference = create_sampler("cpu", config_of(case), backend="reference")
     found, due = (play(case, 0, "cpu", sampler.sample) for sampler in (split, reference))
     torch.testing.assert_close(found, due, rtol=2e-5, atol=2e-5, equal_nan=True)
 
 
-def test_a_count_past_16_bits_is_charged_in_its_own_slice_alone():
-    config = SamplerConfig(vocab_size=100, features=["penalties"], max_history=80_000)
+@pytest.mark.parametrize("backend", ["cpu", "portable"])
+def test_a_count_past_16_bits_is_charged_in_its_own_slice_alone(backend):
+    config = SamplerConfig(
+        vocab_size=100, max_requests=1, features=["penalties"], max_history=80_000
+    )
     table = RequestTable(config, "cpu")
     batch = table.batch([table.add(SamplingParams(frequency_penalty=1), [], [5, 71] * 40_000)])
-    edited = shifted(torch.zeros(1, 3), 70, batch.state, *row_options(batch, config))
-    assert edited.tolist() == [[0, -40_000, 0]]
+    create = select_backend("cpu", backend=backend).slices or TorchSlice
+    operations = create(torch.device("cpu"), config, 70, 73)
+    logits = torch.zeros(1, 3)
+    operations.scan(logits, batch)
+    assert logits_of(operations.read(torch.tensor([[70, 71, 72]]))).tolist() == [[0, -40_000, 0]]
+
+
+class Widest(TorchDispatchMode):
+    """The most columns that a torch op has read or made, views aside."""
+
+    columns = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if not op.is_view and op is not torch.ops.aten.new_empty.default:
+            tensors = [part for part in tree_leaves((args, result)) if torch.is_tensor(part)]
+            self.columns = max([self.columns, *(t.shape[-1] for t in tensors if t.ndim)])
+        return result
+
+
+@pytest.mark.parametrize("name", ["search-transformers", "shortlist-transformers"])
+def test_no_torch_op_goes_over_the_slice(group, name):
+    case, widest = CASES[name], Widest()
+    sampler = VocabParallelSampler("cpu", config_of(case), max_top_k=case.max_top_k, backend="cpu")
+    sampler.warmup()
+
+    def sample(logits, batch):
+        with widest:
+            return sampler.sample(logits, batch)
+
+    play(case, 0, "cpu", sample)
+    assert 0 < widest.columns <= DIGITS < VOCAB
 
 
 class NoHostReads(TorchDispatchMode):

@@ -9,15 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 from split_cases import CASES, config_of, play
-from split_ranks import MEMBERS
+from split_ranks import MEMBERS, compile_kernels
 
 from tokendraw import Status, create_sampler
-
-PATIENCE = 1800  # seconds; a first run compiles kernels
 
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
+    compile_kernels()
     folder = tmp_path_factory.mktemp("ranks")
     script = Path(__file__).with_name("split_ranks.py")
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -28,10 +27,8 @@ def ranks(tmp_path_factory):
         for rank in range(4)
     ]
     try:
-        deadline = time.monotonic() + PATIENCE
         while None in (codes := [process.poll() for process in processes]) and not any(codes):
-            assert time.monotonic() < deadline, "the ranks hang"
-            time.sleep(0.1)
+            time.sleep(0.1)  # a rank that hangs says where, and exits
         assert codes == [0] * 4
     finally:
         for process in processes:

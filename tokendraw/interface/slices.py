@@ -111,7 +111,7 @@ class SliceOperations(Protocol):
         ...
 
     def race(self, window: Tensor) -> Tensor:
-        """int64 [rows]: the slice's winner as a key of its score, or `NOTHING`.
+        """int64 [rows]: the slice's winner as a key of its score, in any fixed unit; or `NOTHING`.
 
         A slice that cannot hold the row's winner may give any key under that one's.
         """
