@@ -18,6 +18,7 @@ from .reading import enter
 from .records import Task, as_held, from_key, to_key
 
 _OK, _NAN, _EMPTY, _INVALID = map(int, (Status.OK, Status.NAN, Status.EMPTY, Status.INVALID))
+_MOST_BY_INSERTION = 128  # for a longer list, finding its last key first is cheaper
 
 
 @compiled
@@ -44,13 +45,16 @@ def list_likeliest(draw: Draw, task: Task) -> None:
     row, softmax, size = draw.row, softmax_at(draw.peak, 1.0), 0
     cutoff = from_key(last) if address_of(task.window) else level_cutoff(softmax, -np.inf)
     cutoff = top_k_bound(row, cutoff, draw.peak, task.width)
-    cutoff = prefix_cutoff(row, softmax, cutoff, task.width, np.bool_(False))
+    if task.width > _MOST_BY_INSERTION:
+        cutoff = prefix_cutoff(row, softmax, cutoff, task.width, np.bool_(False))
     for block in range(0, row.groups, GROUP):
         for offset in true_lanes(live_groups(row, cutoff, block)):
             group = block + offset
             for lane in true_lanes(kept(cutoff, open_group(row, group), group)):
                 _insert(keys, size, task.width, to_key(row.opened[lane], group * GROUP + lane))
                 size += 1
+            if size >= task.width:
+                cutoff = from_key(keys[task.width - 1])
 
 
 @compiled

@@ -8,12 +8,12 @@ from ....interface.keys import ID_BITS, IS_INVALID, NOTHING
 from ....interface.limits import GROUP
 from ....interface.slices import DIGIT_BITS, DIGITS, Stage
 from ..kernels.cutoffs import level_cutoff, top_k_bound, top_p_limit
-from ..kernels.lanes import Lanes, load, store, view, where
+from ..kernels.lanes import Lanes, full, load, real_total, store, view, where
 from ..kernels.masks import count, true_lanes
-from ..kernels.mass import exponents, lanes_mass, token_mass, weights
+from ..kernels.mass import Softmax, exponents, token_mass, weights
 from ..kernels.native import Pointer, address_of, advance, inlined, merged, pointer
-from ..kernels.records import Draw
-from ..kernels.row import kept, live_groups, nth_tie, open_group
+from ..kernels.records import Draw, Row
+from ..kernels.row import Cutoff, kept, live_groups, nth_tie, open_group
 from .lists import filter_softmax
 from .reading import enter
 from .records import Task, from_key, to_key
@@ -43,14 +43,17 @@ def tally(draw: Draw, task: Task) -> None:
         return
 
     row, cutoff, softmax = draw.row, from_key(last), filter_softmax(draw, task, first)
-    low, high = progress[0], progress[0] + span - 1
-    center = np.float32(task.reals[2 * index] / math.log(2) if typical else 0)
-    light = np.float32(-np.inf)
     if counted:
         cutoff = top_k_bound(row, cutoff, draw.peak, draw.top_k)
-    elif not typical and done == 0:
-        # All tokens under this weigh too little to be kept, so they are summed without binning.
-        light = level_cutoff(softmax, math.log((1 - share) / (2 * row.vocab_size))).logit
+    elif not typical:
+        # The tokens under this weigh too little for top-p to reach, so they need no bins.
+        heavy = level_cutoff(softmax, math.log((1 - share) / (2 * row.vocab_size)))
+        if heavy.logit > cutoff.logit:
+            if done == 0:
+                masses[0] = _mass_under(row, softmax, cutoff, heavy.logit)
+            cutoff = heavy
+    low, high = progress[0], progress[0] + span - 1
+    center = np.float32(task.reals[2 * index] / math.log(2) if typical else 0)
     digits = pointer(address_of(advance(row.opened, GROUP)), np.int32)
     amounts = advance(row.opened, 2 * GROUP)
     for block in range(0, row.groups, GROUP):
@@ -73,13 +76,8 @@ def tally(draw: Draw, task: Task) -> None:
                     edges[0], edges[1] = max(edges[0], key), min(edges[1], key)
             elif done == task.rounds:
                 edges[0] += count(matching)
-            else:
-                if light > -np.inf:
-                    masses[0] += lanes_mass(softmax, logits, matching & (logits < light))
-                    matching = matching & (logits >= light)
-                if not count(matching):
-                    continue
-                store(digits, 0, ((ranks - low) >> 24 - DIGIT_BITS * done) & (DIGITS - 1))
+            elif count(matching):
+                store(digits, 0, ((ranks - low) >> 32 - DIGIT_BITS * (done + 1)) & (DIGITS - 1))
                 if counted:
                     for lane in true_lanes(matching):
                         counts[digits[lane]] += 1
@@ -87,6 +85,19 @@ def tally(draw: Draw, task: Task) -> None:
                     store(amounts, 0, weights(softmax, logits) * _PEAK_WEIGHT)
                     for lane in true_lanes(matching):
                         masses[digits[lane]] += np.int64(np.rint(amounts[lane]))
+
+
+@inlined
+def _mass_under(row: Row, softmax: Softmax, cutoff: Cutoff, logit: np.float32) -> int:
+    mass = 0.0
+    for block in range(0, row.groups, GROUP):  # float32 sums last for one block
+        sums = full(0, np.float32)
+        for offset in true_lanes(live_groups(row, cutoff, block)):
+            logits = open_group(row, block + offset)
+            light = kept(cutoff, logits, block + offset) & (logits < logit)
+            sums = sums + where(light, weights(softmax, logits), 0)
+        mass += real_total(sums)
+    return int(mass * _PEAK_WEIGHT)
 
 
 @inlined
