@@ -37,7 +37,7 @@ def compile_kernels():
     """Into the disk cache, so that the ranks do not each compile the same ones in turn."""
     device = torch.empty(0, device=DEVICE).device
     uses = [(config_of(case), case.dtype) for case in CASES.values()]
-    uses += [(replace(PLAIN, features=["logprobs"]), torch.float32)]  # for raw logprobs
+    uses += [(replace(PLAIN, features=["entropy"]), torch.float32)]  # for raw logprobs
     uses += [(config, torch.bfloat16) for config in (FILTERED, FULL_SIZE)]
     create, wanted = select_backend(device).slices, set()
     for config, dtype in uses:

@@ -5,7 +5,14 @@ import math
 import pytest
 import torch
 
-from tokendraw import RequestTable, SamplerConfig, SamplingParams, Watermark, select_backend
+from tokendraw import (
+    RequestTable,
+    SamplerConfig,
+    SampleResult,
+    SamplingParams,
+    Watermark,
+    select_backend,
+)
 from tokendraw.backends.portable.slices import TorchSlice
 from tokendraw.interface.keys import (
     HAS_NAN,
@@ -44,6 +51,7 @@ def inputs(config, start, dtype, device):
     logits[1], logits[2, 5] = logits[1].round() - 20, math.nan
     table, edited = RequestTable(config, device), "bias" in config.features
     edits = {"logit_bias": {start - 1: 50, start + 1: 3}, "presence_penalty": 1} if edited else {}
+    edits |= {"logprobs": 5, "logprob_token_ids": range(start - 1, start + 15)}
     params = SamplingParams(temperature=1.5, top_k=50, top_p=0.8, min_p=0.01, seed=1, **edits)
     slots = [table.add(params, [1, 2], range(start - 9, start + 99)) for _ in logits]
     forced = {"forced_tokens": torch.tensor([-1, -1, start - 1], device=device)} if edited else {}
@@ -54,12 +62,11 @@ def exercise(operations, config, start, rounds, logits, batch):
     """What every operation gives, with windows as the slice's tokens that are in them."""
     device, filters = logits.device, "filters" in config.features
     operations.scan(logits, batch)
-    found = {"likeliest": (own := operations.likeliest(60))}
-    keys = operations.read(torch.arange(start, start + WIDTH, device=device).repeat(3, 1))
-    found["read"] = logits_of(keys[:2])
+    own, every = operations.likeliest(60), operations.likeliest(WIDTH)
+    keys, found = every[:, 1:], {"likeliest": (own, every)}
     first_rank = torch.full_like(own, NOTHING).index_fill(1, own.new_zeros(1), 99)  # seeds alone
     support = operations.join(torch.stack([first_rank, own]), own.new_empty(3, dtype=torch.int32))
-    found["join"] = support.listed, support.status
+    found["join"] = support.listed, support.status, support.toss
     window = support.window.clone()
     operations.narrow(support, [Stage.TOP_K, Stage.TOP_P, Stage.MIN_P])
     found["narrow"] = is_inside(keys, support.window)
@@ -78,13 +85,17 @@ def exercise(operations, config, start, rounds, logits, batch):
                 search, torch.ones_like(search.edges)[None] * (stage == Stage.TOP_P)
             )
         found[stage.name] = is_inside(keys, window)
-    found["top of window"] = operations.likeliest(3, window)[:, 1:]
     winners = operations.race(window)
     scores = logits_of(winners)
     found["race"] = ids_of(winners), scores / scores[0]  # their unit is the backend's own
     if filters:
-        totals = operations.weigh(window, typical[:, 1:].contiguous())
+        totals = operations.weigh(window, typical[:, 1:].contiguous(), thorough=True)
         found["weigh"] = totals.view(torch.float64)[:, : Total.LAST], totals[:, Total.LAST]
+    result = SampleResult.empty(3, device, config)
+    result.tokens.copy_(ids_of(winners))
+    result.status.copy_(support.status)
+    operations.report(operations.describe(result, window)[None], result)
+    found["logprobs"] = [part for part in vars(result.logprobs).values() if part is not None]
     return found
 
 
@@ -94,7 +105,9 @@ def test_the_kernels_give_what_torch_does(backend, device, setup):
     if backend != "cpu":
         pytest.importorskip("triton")
     start, dtype, rounds, options = SETUPS[setup]
-    config = SamplerConfig(vocab_size=VOCAB, max_requests=3, max_history=200, **options)
+    config = SamplerConfig(
+        vocab_size=VOCAB, max_requests=3, max_history=200, logprobs_mode="processed", **options
+    )
     results = []
     for create, place in (
         (select_backend(device, backend=backend).slices, device),
@@ -107,7 +120,7 @@ def test_the_kernels_give_what_torch_does(backend, device, setup):
     assert due["TOP_K"].sum(1).tolist() == [50, 50, 0]
     assert 0 < due["TOP_P"][1].sum() < 50
     for name in due:
-        exact = name in ("likeliest", "read", "join", "top of window")
+        exact = name in ("likeliest", "join")
         tolerance = {"rtol": 1e-5 * (not exact), "atol": 1e-5 * (not exact)}
         torch.testing.assert_close(
             {name: found[name]}, {name: due[name]}, check_device=False, **tolerance

@@ -23,7 +23,7 @@ from tokendraw import (
 )
 from tokendraw.backends.portable.slices import TorchSlice
 from tokendraw.integrations.vocab_parallel import Traffic, VocabParallelSampler
-from tokendraw.interface.keys import logits_of
+from tokendraw.interface.keys import ids_of, logits_of
 from tokendraw.interface.slices import DIGITS
 
 CONFIG = SamplerConfig(vocab_size=100, max_requests=2)
@@ -102,7 +102,8 @@ def test_a_count_past_16_bits_is_charged_in_its_own_slice_alone(backend):
     operations = create(torch.device("cpu"), config, 70, 73)
     logits = torch.zeros(1, 3)
     operations.scan(logits, batch)
-    assert logits_of(operations.read(torch.tensor([[70, 71, 72]]))).tolist() == [[0, -40_000, 0]]
+    keys = operations.likeliest(3)[0, 1:]
+    assert (ids_of(keys).tolist(), logits_of(keys).tolist()) == ([70, 72, 71], [0, 0, -40_000])
 
 
 class Widest(TorchDispatchMode):

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from .batch import Batch
+from .result import SampleResult
 
 DIGIT_BITS = 8
 DIGITS = 2**DIGIT_BITS
@@ -35,7 +36,7 @@ class Total(IntEnum):
     COUNT = 0
     MASS = auto()  # where the window's first token weighs 1
     MOMENT = auto()  # the sum of mass times level
-    DEPTH = auto()  # the sum of distances under the first logit; from here on, only with "filters"
+    DEPTH = auto()  # the sum of distances under the first logit
     SQUARED_DEPTH = auto()
     LAST = auto()  # the last token's key, or the largest int64
 
@@ -46,6 +47,7 @@ class Support(NamedTuple):
     window: Tensor  # its last key may differ by rank, but only outside the rank's own tokens
     listed: Tensor  # int64 [rows, count]: the first keys of the whole row
     status: Tensor  # int32 [rows]; the window of a row that failed is empty
+    toss: Tensor  # float32 [rows, 1]: XTC's coin
 
 
 class Search(NamedTuple):
@@ -74,11 +76,10 @@ class SliceOperations(Protocol):
         """Column 0 is the slice's first id. The edits apply in every operation."""
         ...
 
-    def likeliest(self, count: int, window: Tensor | None = None) -> Tensor:
+    def likeliest(self, count: int) -> Tensor:
         """int64 [rows, 1 + count]: the row's seed, the slice's first keys, and then `NOTHING`s.
 
-        Without a window, a slice that holds +inf lists only those, and one that fails lists
-        `HAS_NAN` or `IS_INVALID`.
+        A slice that holds +inf lists only those, and one that fails `HAS_NAN` or `IS_INVALID`.
         """
         ...
 
@@ -102,12 +103,11 @@ class SliceOperations(Protocol):
         """End the window at the cut-off. `earlier` is the lower ranks' `edges`, [n, rows, 2]."""
         ...
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> Tensor:
-        """int64 [rows, len(Total)], over the slice. `temperature` is float32 [rows, 1], above 0."""
-        ...
+    def weigh(self, window: Tensor, temperature: Tensor, thorough: bool) -> Tensor:
+        """int64 [rows, len(Total)], for "filters". `temperature` is float32 [rows, 1], above 0.
 
-    def read(self, ids: Tensor) -> Tensor:
-        """The keys of int64 ids [rows, n]. One that the slice lacks has the logit -inf."""
+        Unless it is `thorough`, it need fill in only the mass and the moment.
+        """
         ...
 
     def race(self, window: Tensor) -> Tensor:
@@ -115,4 +115,15 @@ class SliceOperations(Protocol):
 
         A slice that cannot hold the row's winner may give any key under that one's.
         """
+        ...
+
+    def describe(self, result: SampleResult, window: Tensor | None) -> Tensor:
+        """int64 [rows, n], in any layout: what `report` needs to know of the slice.
+
+        `result` has its tokens and statuses. `window` is given for processed logprobs.
+        """
+        ...
+
+    def report(self, descriptions: Tensor, result: SampleResult) -> None:
+        """Fill in the logprobs, with only the slice's share of each `rank`."""
         ...

@@ -23,8 +23,9 @@ from .kernels.draw import draw_kernel
 from .kernels.masks import list_ids_kernel, pack_finite_kernel
 from .kernels.prepare import prepare_kernel
 from .slices.lists import join_kernel, likeliest_kernel, narrow_kernel
+from .slices.logprobs import describe_kernel, report_kernel
 from .slices.race import race_kernel
-from .slices.reading import read_kernel, scan_kernel
+from .slices.reading import scan_kernel
 from .slices.search import cut_ties_kernel, tally_kernel
 from .slices.totals import weigh_kernel
 from .spec import THREADS, Spec
@@ -44,8 +45,9 @@ KERNELS = {
     "slice_tally": tally_kernel,
     "slice_cut_ties": cut_ties_kernel,
     "slice_weigh": weigh_kernel,
-    "slice_read": read_kernel,
     "slice_race": race_kernel,
+    "slice_describe": describe_kernel,
+    "slice_report": report_kernel,
 }
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
 _ALWAYS_PASSED = ("logits", "rows", "scratch", "results")  # fewer arguments launch sooner

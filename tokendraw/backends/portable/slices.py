@@ -26,13 +26,15 @@ from ...interface.keys import (
     weigh_keys,
 )
 from ...interface.limits import TOP_P_MARGIN
+from ...interface.noise import Purpose, coin
 from ...interface.options import row_options
-from ...interface.result import Status
+from ...interface.result import SampleResult, Status
 from ...interface.slices import DIGIT_BITS, DIGITS, Search, Stage, Support
 from .chunk import split_rows
 from .pipeline import Pipeline
 from .sampler import PortableSampler
 from .scores import first_highest
+from .slice_logprobs import describe, report
 from .torch_kernels import TorchKernels
 
 _EDITS = HISTORY_FEATURES - {"watermark"} | {"bias", "grammar", "forcing"}
@@ -56,48 +58,45 @@ class TorchSlice:
 
     def scan(self, logits: Tensor, batch: Batch) -> None:
         self._batch, (settings, options) = batch, row_options(batch, self._config)
-        self._settings, self._slots = settings, options.slots
+        self._settings, self._options = settings, options
         self._temperature = settings.temperature.where(self._heated & (settings.temperature > 0), 1)
         values = logits[:, : len(self._ids)].float()
         if _EDITS.intersection(self._config.features):
             edited = [stages._edit(self._widened(values[rows])) for rows, stages in self._chunks()]
             values = torch.cat([part[:, self._start : self._stop] for part in edited])
-        self._has_nan = values.isnan().any(1, keepdim=True)
-        possible = (values > -math.inf) & ~(settings.padding | settings.invalid)
+        live = ~(settings.padding | settings.invalid)
+        self._has_nan = values.isnan().any(1, keepdim=True) & live
+        possible = (values > -math.inf) & live & ~self._has_nan
         # The spare column lets an empty slice be reduced.
         self._keys = _padded(to_keys(values, self._ids).where(possible, NOTHING), 1)
 
-    def likeliest(self, count: int, window: Tensor | None = None) -> Tensor:
-        settings, keys = self._settings, self._keys
-        if window is None:
-            inside = keys >= self._last_possible(keys.amax(1, keepdim=True))
-        else:
-            inside = is_inside(keys, window)
-        listed = _padded(keys.where(inside, NOTHING), count).topk(count).values
-        if window is None:
-            listed.masked_fill_(self._has_nan & ~settings.padding | settings.invalid, NOTHING)
-            listed[:, :1].masked_fill_(self._has_nan & ~settings.padding, HAS_NAN)
-            listed[:, :1].masked_fill_(settings.invalid, IS_INVALID)
+    def likeliest(self, count: int) -> Tensor:
+        settings, listed = self._settings, self._first_keys(self._keys, count)
+        listed[:, :1].masked_fill_(settings.invalid, IS_INVALID)
         seed = settings.seed_high.long() << 32 | settings.seed_low.long() & 2**32 - 1
         return torch.cat([seed, listed], 1)
 
     def join(self, lists: Tensor, status: Tensor) -> Support:
-        seeds = lists.new_zeros(len(self._batch.seed)).index_copy_(0, self._slots, lists[0, :, 0])
-        self._batch = replace(self._batch, seed=seeds)
+        settings, seed = self._settings, lists[0, :, :1]
+        by_slot = seed.new_zeros(len(self._batch.seed)).index_copy_(
+            0, self._options.slots, seed[:, 0]
+        )
+        self._batch = replace(self._batch, seed=by_slot)
+        toss = coin(seed, seed >> 32, settings.step, settings.sample_index, Purpose.XTC_COIN)
         listed = lists[:, :, 1:].transpose(0, 1).flatten(1).topk(lists.shape[2] - 1).values
         first = listed[:, :1]
         status.fill_(Status.OK)
         failures = (NOTHING, Status.EMPTY), (HAS_NAN, Status.NAN), (IS_INVALID, Status.INVALID)
         for key, failure in failures:
-            status.masked_fill_(((first == key) & ~self._settings.padding)[:, 0], failure)
+            status.masked_fill_(((first == key) & ~settings.padding)[:, 0], failure)
         first = first.masked_fill(first >= HAS_NAN, NOTHING)
         last = self._last_possible(first)
-        greedy = self._heated & (self._settings.temperature == 0)
+        greedy = self._heated & (settings.temperature == 0)
         window = torch.cat([first, torch.where(greedy, first.maximum(last), last)], 1)
-        return Support(window, listed, status)
+        return Support(window, listed, status, toss)
 
     def narrow(self, support: Support, stages: Sequence[Stage]) -> None:
-        (window, listed, status), settings = support, self._settings
+        (window, listed, status, _), settings = support, self._settings
         first, last, count = window[:, :1], window[:, 1:], listed.shape[1]
         for stage in stages:
             if stage == Stage.MIN_P:
@@ -149,12 +148,8 @@ class TorchSlice:
         cut = torch.where(staying > 0, cut, to_keys(logits_of(tie), 0) + 1)
         search.window[:, 1:].clamp_(min=cut.where(left > 0, NOTHING))
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> Tensor:
+    def weigh(self, window: Tensor, temperature: Tensor, thorough: bool) -> Tensor:
         return weigh_keys(self._keys, window, temperature)
-
-    def read(self, ids: Tensor) -> Tensor:
-        held = (ids >= self._start) & (ids < self._stop)
-        return self._keys.gather(1, (ids - self._start).where(held, len(self._ids)))
 
     def race(self, window: Tensor) -> Tensor:
         """Every rank enters the row's first token, so that all scores are relative to one peak."""
@@ -168,6 +163,34 @@ class TorchSlice:
             scores = stages._scores(wide, None).float().nan_to_num(-math.inf, neginf=-math.inf)
             winners.append(to_keys(scores.amax(1), first_highest(scores)))
         return torch.cat(winners).where(first[:, 0] > NOTHING, NOTHING)
+
+    def describe(self, result: SampleResult, window: Tensor | None) -> Tensor:
+        keys, (wanted, named) = self._keys, (self._options.logprobs, self._options.named)
+        assert wanted is not None and named is not None
+        reported = (wanted >= 0) & (result.status[:, None] == Status.OK)
+        keys = keys.where(
+            reported if window is None else reported & is_inside(keys, window), NOTHING
+        )
+        top = self._first_keys(keys, max(self._config.max_logprobs, 1))
+        ids = torch.cat([result.tokens[:, None], named], 1)
+        held = (ids >= self._start) & (ids < self._stop)
+        asked = keys.gather(1, (ids - self._start).where(held, len(self._ids)))
+        return describe(keys, top, asked, self._reported_temperature())
+
+    def report(self, descriptions: Tensor, result: SampleResult) -> None:
+        wanted, out = self._options.logprobs, result.logprobs
+        assert wanted is not None and out is not None
+        report(self._keys, descriptions, self._reported_temperature(), wanted, out)
+
+    def _reported_temperature(self) -> Tensor:
+        temperature = self._settings.temperature
+        return torch.ones_like(temperature) if self._config.logprobs_mode == "raw" else temperature
+
+    def _first_keys(self, keys: Tensor, count: int) -> Tensor:
+        keys = keys.where(keys >= self._last_possible(keys.amax(1, keepdim=True)), NOTHING)
+        listed = _padded(keys, count).topk(count).values
+        listed[:, :1].masked_fill_(self._has_nan, HAS_NAN)
+        return listed
 
     def _advance(self, search: Search, done: int, span: int) -> None:
         """An amount to go of 0 says that the filter keeps all."""

@@ -10,7 +10,6 @@ from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
 from ...interface.features import ORDERS
 from ...interface.keys import NOTHING, last_within
-from ...interface.noise import Purpose, coin
 from ...interface.result import Status
 from ...interface.slices import Stage, Total
 from ...interface.state import Real
@@ -19,9 +18,9 @@ from .routes import Route
 _CORE = {"min_p": Stage.MIN_P, "top_k": Stage.TOP_K, "top_p": Stage.TOP_P}
 
 
-def apply_filters(route: Route, config: SamplerConfig, batch: Batch, seeds: Tensor) -> None:
+def apply_filters(route: Route, config: SamplerConfig, batch: Batch) -> None:
     """Every row goes through every filter of the config, so that the collectives never vary."""
-    extra = _ExtraFilters(route, config, batch, seeds) if "filters" in config.features else None
+    extra = _ExtraFilters(route, config, batch) if "filters" in config.features else None
     names = [n for n in ORDERS[config.order] if n in _CORE or (extra and n != "temperature")]
     for core, run in groupby(names, _CORE.__contains__):
         if core:
@@ -34,9 +33,9 @@ def apply_filters(route: Route, config: SamplerConfig, batch: Batch, seeds: Tens
 class _ExtraFilters:
     """Each works out a cut-off from a few totals a row, and narrows the route's window."""
 
-    def __init__(self, route: Route, config: SamplerConfig, batch: Batch, seeds: Tensor) -> None:
+    def __init__(self, route: Route, config: SamplerConfig, batch: Batch) -> None:
         assert batch.state is not None
-        self._route, self._batch, self._seeds = route, batch, seeds
+        self._route, self._batch = route, batch
         self._window = route.support.window
         self._first, self._last = self._window.split(1, 1)
         self._slots = batch.slots.clamp(0, len(batch.seed) - 1)
@@ -52,7 +51,7 @@ class _ExtraFilters:
         n = self._setting(Real.TOP_N_SIGMA)
         if not self._serves(n > 0, by_shortlist=False):
             return
-        sums, _ = self._route.weigh(self._only(n > 0), self._temperature)
+        sums, _ = self._route.weigh(self._only(n > 0), self._temperature, thorough=True)
         count, depth, squared = (sums[c] for c in (Total.COUNT, Total.DEPTH, Total.SQUARED_DEPTH))
         deviation = (squared / count - (depth / count).square()).clamp(min=0).sqrt()
         self._last.clamp_(min=last_within(self._first, n * deviation).where(n > 0, NOTHING))
@@ -77,21 +76,16 @@ class _ExtraFilters:
     def xtc(self) -> None:
         chance = self._setting(Real.XTC_PROBABILITY)
         level = self._moments(chance > 0)[0] + self._setting(Real.XTC_THRESHOLD).log()
-        hit = (self._toss() < chance) & (level <= 0) & (self._first > NOTHING)
+        hit = (self._route.support.toss < chance) & (level <= 0) & (self._first > NOTHING)
         likely = self._only(hit)
         likely[:, 1:].clamp_(min=self._last_at(level))
-        self._first.copy_(self._route.weigh(likely, self._temperature)[1].where(hit, self._first))
-
-    def _toss(self) -> Tensor:
-        batch, index = self._batch, torch.zeros_like(self._seeds)
-        if batch.sample_index is not None:
-            index = batch.sample_index.index_select(0, self._slots)
-        return coin(self._seeds, self._seeds >> 32, batch.steps, index, Purpose.XTC_COIN)[:, None]
+        _, least_likely = self._route.weigh(likely, self._temperature, thorough=True)
+        self._first.copy_(least_likely.where(hit, self._first))
 
     def _moments(self, used: Tensor) -> tuple[Tensor, Tensor]:
         """The logarithm of the mass that is left, and its entropy, in the rows that need them."""
         self._serves(used, by_shortlist=True)
-        sums, _ = self._route.weigh(self._only(used), self._temperature)
+        sums, _ = self._route.weigh(self._only(used), self._temperature, thorough=False)
         log_mass = sums[Total.MASS].log()
         return log_mass, log_mass - sums[Total.MOMENT] / sums[Total.MASS]
 

@@ -21,7 +21,9 @@ class Route(Protocol):
         """Apply min-p, top-k and top-p to the window."""
         ...
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+    def weigh(
+        self, window: Tensor, temperature: Tensor, thorough: bool
+    ) -> tuple[Sequence[Tensor], Tensor]:
         """The sums of `Total` over the whole row, and the last key. Each is [rows, 1]."""
         ...
 
@@ -41,11 +43,13 @@ class ByShortlist:
     def narrow(self, stages: Sequence[Stage]) -> None:
         self._operations.narrow(self.support, stages)
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+    def weigh(
+        self, window: Tensor, temperature: Tensor, thorough: bool
+    ) -> tuple[Sequence[Tensor], Tensor]:
         return _summed(weigh_keys(self.support.listed, window, temperature)[None])
 
     def most_typical(self, typical: Tensor, temperature: Tensor) -> Tensor:
-        (window, keys, _), (center, share) = self.support, typical.split(1, 1)
+        (window, keys, *_), (center, share) = self.support, typical.split(1, 1)
         levels = levels_of(keys, window[:, :1], temperature)
         levels = levels.where(is_inside(keys, window), -math.inf)
         distances = (levels - center).abs()
@@ -77,8 +81,10 @@ class BySearch:
                 search, edges = self._search(stage, self._bits, None)
                 self._operations.cut_ties(search, edges[: self._ranks.own])
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> tuple[Sequence[Tensor], Tensor]:
-        return _summed(self._ranks.gather(self._operations.weigh(window, temperature)))
+    def weigh(
+        self, window: Tensor, temperature: Tensor, thorough: bool
+    ) -> tuple[Sequence[Tensor], Tensor]:
+        return _summed(self._ranks.gather(self._operations.weigh(window, temperature, thorough)))
 
     def most_typical(self, typical: Tensor, temperature: Tensor) -> Tensor:
         _, edges = self._search(Stage.TYPICAL_P, 32, typical)

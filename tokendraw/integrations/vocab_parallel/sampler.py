@@ -21,7 +21,6 @@ from ...interface.tensors import concrete_device
 from ...registry.selection import select_backend
 from .filters import apply_filters
 from .ranks import Ranks, Traffic
-from .reports import write_logprobs
 from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
 
@@ -76,7 +75,7 @@ class VocabParallelSampler:
         self._edited = self._reported = create(device, config, own.start, own.stop)
         features = set(config.features)
         if "logprobs" in features and config.logprobs_mode == "raw" and features & _EDITS:
-            unedited = replace(config, features=["logprobs"], watermark=None)
+            unedited = replace(config, features=features & {"logprobs", "entropy"}, watermark=None)
             self._reported = create(device, unedited, own.start, own.stop)
         ranks.traffic = Traffic()
 
@@ -115,7 +114,7 @@ class VocabParallelSampler:
         if self._max_top_k is None:
             bits = _BITS_IN_FLOAT32[logits.dtype] if _SHIFTS.isdisjoint(config.features) else 32
             route = BySearch(operations, support, ranks, bits)
-        apply_filters(route, config, batch, lists[0, :, 0])
+        apply_filters(route, config, batch)
 
         # The winner of a race is the winner among the winners of its parts.
         winners = operations.race(support.window)
@@ -125,5 +124,6 @@ class VocabParallelSampler:
             if self._reported is not operations:
                 self._reported.scan(logits, batch)
             window = support.window if config.logprobs_mode == "processed" else None
-            write_logprobs(out, self._reported, window, ranks, config, batch)
+            self._reported.report(ranks.gather(self._reported.describe(out, window)), out)
+            ranks.add(out.logprobs.rank)
         return out

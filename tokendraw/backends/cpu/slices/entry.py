@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ....interface.keys import LAST_FINITE, NOTHING
+from ....interface.keys import NOTHING
 from ....interface.limits import GROUP
 from ....interface.noise import Purpose
 from ..kernels.mass import level, softmax_at
@@ -15,8 +15,9 @@ from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
 from ..stages.lookup import kept_logit
 from ..stages.watermark import _stream, _token_noise
 from .lists import join, list_likeliest, narrow
+from .logprobs import describe, report
 from .reading import enter, scan_slice
-from .records import Operation, Task, as_held, as_task, from_key, to_key
+from .records import Operation, Task, as_task, from_key, to_key
 from .search import cut_ties, tally
 from .totals import weigh
 
@@ -45,22 +46,13 @@ def run_task(thread: int, call_address: int, task_address: int) -> None:
         elif operation == Operation.CUT_TIES.value:
             cut_ties(call.rows, draw, task)
         elif operation == Operation.WEIGH.value:
-            weigh(call, draw, task)
-        elif operation == Operation.READ.value:
-            _read(draw, task)
+            weigh(draw, task)
+        elif operation == Operation.DESCRIBE.value:
+            describe(call, draw, task)
+        elif operation == Operation.REPORT.value:
+            report(call, draw, task)
         else:
             task.out[index] = _race(call, draw, task)
-
-
-@merged
-def _read(draw: Draw, task: Task) -> None:
-    held = as_held(draw.raw.logits)
-    for place in range(draw.index * task.width, (draw.index + 1) * task.width):
-        token, task.out[place] = task.given[place], NOTHING
-        if not held.failure and held.start <= token < held.stop:
-            task.out[place] = to_key(
-                kept_logit(draw.unfiltered, from_key(LAST_FINITE), token), token
-            )
 
 
 @merged

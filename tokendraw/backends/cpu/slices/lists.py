@@ -6,18 +6,21 @@ import numpy as np
 
 from ....interface.keys import HAS_NAN, IS_INVALID, LAST_FINITE, NOTHING
 from ....interface.limits import GROUP
+from ....interface.noise import Purpose
 from ....interface.result import Status
 from ....interface.slices import STAGE_BITS, Stage
 from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
 from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, softmax_at, token_mass
-from ..kernels.native import Pointer, address_of, advance, compiled, inlined, merged
+from ..kernels.native import Pointer, advance, compiled, inlined, merged
 from ..kernels.records import Call, Draw
-from ..kernels.row import kept, live_groups, open_group
+from ..kernels.row import Cutoff, kept, live_groups, open_group
+from ..stages.coin import coin
 from .reading import enter
 from .records import Task, as_held, from_key, to_key
 
 _OK, _NAN, _EMPTY, _INVALID = map(int, (Status.OK, Status.NAN, Status.EMPTY, Status.INVALID))
+_XTC_COIN = int(Purpose.XTC_COIN)
 _MOST_BY_INSERTION = 128  # for a longer list, finding its last key first is cheaper
 
 
@@ -29,32 +32,40 @@ def filter_softmax(draw: Draw, task: Task, first: int) -> Softmax:
 
 @merged
 def list_likeliest(draw: Draw, task: Task) -> None:
-    out, first, last = advance(task.out, draw.index * (task.width + 1)), HAS_NAN, LAST_FINITE
-    out[0], keys = draw.seed, advance(out, 1)
-    for place in range(task.width):
-        keys[place] = NOTHING
-    if address_of(task.window):
-        first, last = task.window[2 * draw.index], task.window[2 * draw.index + 1]
-    else:
-        keys[0] = as_held(draw.raw.logits).failure or NOTHING
-    if not enter(draw, first, last):
-        return
-    if task.width == 1:
+    out = advance(task.out, draw.index * (task.width + 1))
+    for place in range(task.width + 1):
+        out[place] = NOTHING
+    out[0], out[1] = draw.seed, as_held(draw.raw.logits).failure or NOTHING
+    if enter(draw, np.int64(HAS_NAN), np.int64(LAST_FINITE)):
+        cutoff = level_cutoff(softmax_at(draw.peak, 1.0), -np.inf)
+        list_keys(draw, cutoff, advance(out, 1), task.width)
+
+
+@compiled
+def list_keys(draw: Draw, cutoff: Cutoff, keys: Pointer, room: int) -> None:
+    """The first keys that `cutoff` keeps, of a row that has been entered."""
+    row, size = draw.row, 0
+    if room == 1:
         keys[0] = to_key(draw.peak, draw.first)
         return
-    row, softmax, size = draw.row, softmax_at(draw.peak, 1.0), 0
-    cutoff = from_key(last) if address_of(task.window) else level_cutoff(softmax, -np.inf)
-    cutoff = top_k_bound(row, cutoff, draw.peak, task.width)
-    if task.width > _MOST_BY_INSERTION:
-        cutoff = prefix_cutoff(row, softmax, cutoff, task.width, np.bool_(False))
+    cutoff = top_k_bound(row, cutoff, draw.peak, room)
+    if room > _MOST_BY_INSERTION:
+        cutoff = prefix_cutoff(row, softmax_at(draw.peak, 1.0), cutoff, room, np.bool_(False))
     for block in range(0, row.groups, GROUP):
         for offset in true_lanes(live_groups(row, cutoff, block)):
             group = block + offset
             for lane in true_lanes(kept(cutoff, open_group(row, group), group)):
-                _insert(keys, size, task.width, to_key(row.opened[lane], group * GROUP + lane))
+                _insert(keys, size, room, to_key(row.opened[lane], group * GROUP + lane))
                 size += 1
-            if size >= task.width:
-                cutoff = from_key(keys[task.width - 1])
+            if size >= room:
+                cutoff = from_key(keys[room - 1])
+
+
+@compiled
+def merge_lists(lists: Pointer, stride: int, ranks: int, width: int, out: Pointer) -> None:
+    for rank in range(ranks):
+        for place in range(width):
+            _insert(out, rank * width + place, width, lists[rank * stride + place])
 
 
 @compiled
@@ -73,11 +84,10 @@ def _insert(keys: Pointer, size: int, room: int, key: int) -> None:
 def join(call: Call, draw: Draw, task: Task) -> None:
     index, width = draw.index, task.width
     listed = advance(task.out, index * width)
-    draw.seed = task.given[index * (width + 1)]
-    for rank in range(task.ranks):
-        keys = advance(task.given, (rank * call.rows + index) * (width + 1) + 1)
-        for place in range(width):
-            _insert(listed, rank * width + place, width, keys[place])
+    given = advance(task.given, index * (width + 1))
+    draw.seed = given[0]
+    task.reals[index] = coin(draw, _XTC_COIN)
+    merge_lists(advance(given, 1), call.rows * (width + 1), task.ranks, width, listed)
     first, last, status = listed[0], LAST_FINITE, _OK
     if first >= HAS_NAN:
         first, status = NOTHING, _INVALID if first == IS_INVALID else _NAN
@@ -86,7 +96,7 @@ def join(call: Call, draw: Draw, task: Task) -> None:
     elif task.heated and draw.temperature == 0:
         last = first
     else:
-        last = _last_key(softmax_at(from_key(first).logit, 1.0), -np.inf)
+        last = last_key(softmax_at(from_key(first).logit, 1.0), -np.inf)
     task.window[2 * index], task.window[2 * index + 1], task.status[index] = first, last, status
 
 
@@ -111,14 +121,14 @@ def narrow(draw: Draw, task: Task) -> None:
         elif window[0] > NOTHING:
             softmax = filter_softmax(draw, task, window[0])
             if stage == Stage.MIN_P.value and draw.min_p > 0:
-                cut = _last_key(softmax, math.log(draw.min_p))
+                cut = last_key(softmax, math.log(draw.min_p))
             elif stage == Stage.TOP_P.value and draw.top_p < 1:
                 cut = _last_of_top_p(listed, task.width, window, softmax, draw.top_p)
         window[1] = max(window[1], cut)
 
 
 @inlined
-def _last_key(softmax: Softmax, least_level: float) -> int:
+def last_key(softmax: Softmax, least_level: float) -> int:
     cutoff = level_cutoff(softmax, least_level)
     return to_key(cutoff.logit, cutoff.token)
 

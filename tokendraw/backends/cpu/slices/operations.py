@@ -28,7 +28,7 @@ from .entry import run_task
 from .reading import read_slice
 from .records import Held, Operation, Task
 
-_UNUSED = {"logprobs", "entropy", "orders"}  # the caller does their part
+_UNUSED = {"logprobs", "entropy", "orders"}  # their stages are not called
 
 
 @cache
@@ -79,23 +79,24 @@ class CpuSlice:
         if self._config.features:
             bind_features(call, batch, self._no_result)
         call.logprobs.wanted = data(batch.logprobs)
+        call.logprobs.named_ids = data(batch.logprob_token_ids)
         self._run(Operation.SCAN, column_bytes=logits.stride(1) * logits.element_size())
 
-    def likeliest(self, count: int, window: Tensor | None = None) -> Tensor:
+    def likeliest(self, count: int) -> Tensor:
         out = self._empty(1 + count)
-        self._run(Operation.LIKELIEST, window=data(window), out=data(out), width=count)
+        self._run(Operation.LIKELIEST, out=data(out), width=count)
         return out
 
     def join(self, lists: Tensor, status: Tensor) -> Support:
-        ranks, _, columns = lists.shape
-        window, listed = self._empty(2), self._empty(columns - 1)
-        places = {"given": lists, "window": window, "out": listed, "status": status}
-        addresses = {name: data(tensor) for name, tensor in places.items()}
-        self._run(Operation.JOIN, ranks=ranks, width=columns - 1, **addresses)
-        return Support(window, listed, status)
+        ranks, rows, columns = lists.shape
+        toss = lists.new_empty(rows, 1, dtype=torch.float32)
+        support = Support(self._empty(2), self._empty(columns - 1), status, toss)
+        places = dict(zip(("window", "out", "status", "reals"), map(data, support), strict=True))
+        self._run(Operation.JOIN, given=data(lists), ranks=ranks, width=columns - 1, **places)
+        return support
 
     def narrow(self, support: Support, stages: Sequence[Stage]) -> None:
-        window, listed, status = map(data, support)
+        window, listed, status, _ = map(data, support)
         width, packed = support.listed.shape[1], pack_stages(stages)
         self._run(
             Operation.NARROW, window=window, given=listed, status=status, width=width, stages=packed
@@ -107,14 +108,10 @@ class CpuSlice:
     def cut_ties(self, search: Search, earlier: Tensor) -> None:
         self._run(Operation.CUT_TIES, given=data(earlier), ranks=len(earlier), **_addresses(search))
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> Tensor:
+    def weigh(self, window: Tensor, temperature: Tensor, thorough: bool) -> Tensor:
         out = self._empty(len(Total))
-        self._run(Operation.WEIGH, window=data(window), reals=data(temperature), out=data(out))
-        return out
-
-    def read(self, ids: Tensor) -> Tensor:
-        out = torch.empty_like(ids)
-        self._run(Operation.READ, given=data(ids), out=data(out), width=ids.shape[1])
+        places = {"window": data(window), "reals": data(temperature), "out": data(out)}
+        self._run(Operation.WEIGH, thorough=thorough, **places)
         return out
 
     def race(self, window: Tensor) -> Tensor:
@@ -122,11 +119,26 @@ class CpuSlice:
         self._run(Operation.RACE, window=data(window), out=data(out))
         return out
 
+    def describe(self, result: SampleResult, window: Tensor | None) -> Tensor:
+        call, config = self._linked_call(), self._config
+        call.tokens, call.status = data(result.tokens), data(result.status)
+        out = self._empty(max(config.max_logprobs, 1) + config.max_logprob_token_ids + 3)
+        self._run(Operation.DESCRIBE, window=data(window), out=data(out), width=out.shape[1])
+        return out
+
+    def report(self, descriptions: Tensor, result: SampleResult) -> None:
+        for name, tensor in vars(result.logprobs).items():
+            setattr(self._linked_call().logprobs, name, data(tensor))
+        (ranks, _, width), top = descriptions.shape, self._empty(max(self._config.max_logprobs, 1))
+        self._run(
+            Operation.REPORT, given=data(descriptions), out=data(top), ranks=ranks, width=width
+        )
+
     def _run(self, operation: Operation, **arguments: int) -> None:
         call = self._linked_call()
         task = Task(operation=operation, heated=self._heated, **arguments)  # type: ignore[call-arg]
         logits = call.rows * (self._stop - self._start)
-        if operation in (Operation.JOIN, Operation.NARROW, Operation.READ):
+        if operation in (Operation.JOIN, Operation.NARROW):
             logits = 0
         threads = max(1, min(torch.get_num_threads(), call.rows, logits // LOGITS_PER_THREAD))
         self._workspace.next_row.value = 0

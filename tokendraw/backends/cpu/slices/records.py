@@ -20,8 +20,9 @@ class Operation(IntEnum):
     TALLY = auto()
     CUT_TIES = auto()
     WEIGH = auto()
-    READ = auto()
     RACE = auto()
+    DESCRIBE = auto()
+    REPORT = auto()
 
 
 @struct
@@ -51,6 +52,7 @@ class Task:
     status: Int32s
     reals: Float32s
     stages: int  # a `Stage`, or several of STAGE_BITS each, the first one lowest
+    thorough: bool
     done: int
     rounds: int
     bins: Int64s

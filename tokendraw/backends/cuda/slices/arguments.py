@@ -16,6 +16,7 @@ class Part(NamedTuple):
     start: Int
     stop: Int
     heated: Int  # the filters see the temperature
+    raw: Int  # logprobs do not
     max_logprobs: Int
     seeds: Longs  # by slot: the first rank's, which the join leaves here
 
@@ -34,5 +35,6 @@ class Task(NamedTuple):
     width: Int = 0  # of a list
     ranks: Int = 0
     stages: Int = 0  # a `Stage`, or several packed
+    thorough: Int = 0
     done: Int = 0
     rounds: Int = 0

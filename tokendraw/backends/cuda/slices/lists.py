@@ -14,7 +14,8 @@ from ..kernels.arguments import (
     Scratch,
     State,
 )
-from ..kernels.columns import STATUS
+from ..kernels.columns import PURPOSE, STATUS
+from ..kernels.noise import coin
 from ..kernels.primitives import (
     INF,
     LARGEST,
@@ -27,15 +28,24 @@ from ..kernels.primitives import (
     whole,
 )
 from ..kernels.race import first_in_order
-from ..kernels.row import Cut, Window, from_top, least_logit, load_summaries, make_scale, weight
+from ..kernels.row import (
+    Cut,
+    Row,
+    Window,
+    from_top,
+    least_logit,
+    load_summaries,
+    make_scale,
+    weight,
+)
 from ..kernels.search import find_band
 from ..kernels.settings import load_settings
 from ..kernels.survey import CANDIDATES, NARROW, by_logit, load_candidates
 from .arguments import ALL_TIES, HAS_NAN, IS_INVALID, MIN_P, NOTHING, TOP_K, Part, Task
-from .reading import filter_scale, load_window, open_slice
+from .reading import filter_scale, open_slice
 from .search import mass_limit
 
-_BLOCK = tl.constexpr(256)
+BLOCK = tl.constexpr(256)
 _LONGEST = tl.constexpr(limits.MAX_LOGPROBS)
 _STAGE_BITS = tl.constexpr(slices.STAGE_BITS)
 
@@ -57,29 +67,35 @@ def likeliest_kernel(
     maxima = load_summaries(row.maxima, row, settings.valid, -INF, SPEC)
     peak, out = max_or_nan(maxima, 0), task.out + index * (task.width + 1) + 1
     tl.store(out - 1, settings.seed.to(tl.int64))
-    _blank(out, task.width)
+    blank(out, task.width)
 
-    window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
-    unlisted = tl.where(peak > -INF, task.width, 0)
-    if task.windowed != 0:
-        window = load_window(task, index)
-        unlisted = tl.where(window.start.logit > -INF, unlisted, 0)
-    else:
-        wanted = tl.load(extras.logprobs + settings.slot, (extras.given & LOGPROBS) != 0, 0)
-        forced = tl.load(extras.forced + index, (extras.given & FORCED) != 0, -1)
-        valid = settings.valid & (wanted >= -1) & (wanted <= part.max_logprobs)
-        valid &= (forced >= -1) & (forced < rows.vocab)
-        if not valid:
-            tl.store(out, IS_INVALID, ~settings.padding)
-            unlisted = whole(0)
-        elif peak != peak:
-            tl.store(out, HAS_NAN)
-        elif unlisted == 1:
+    wanted = tl.load(extras.logprobs + settings.slot, (extras.given & LOGPROBS) != 0, 0)
+    forced = tl.load(extras.forced + index, (extras.given & FORCED) != 0, -1)
+    valid = settings.valid & (wanted >= -1) & (wanted <= part.max_logprobs)
+    if not (valid & (forced >= -1) & (forced < rows.vocab)):
+        tl.store(out, IS_INVALID, ~settings.padding)
+    elif peak != peak:
+        tl.store(out, HAS_NAN)
+    elif peak > -INF:
+        if task.width == 1:
             tl.store(out, pack(peak, first_in_order(row, maxima, peak, SPEC)))
-            unlisted = whole(0)
+        else:
+            window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
+            list_window(row, peak, window, out, task.width, SPEC)
 
+
+@triton.jit
+def list_window(
+    row: Row,
+    peak: tl.tensor,
+    window: Window,
+    out: tl.tensor,
+    unlisted: tl.tensor,
+    SPEC: tl.constexpr,
+) -> None:
+    """Store the first keys of the window, a band at a time from the last."""
     scale, stop = make_scale(peak, real(1)), window.stop
-    while unlisted > 0:  # a band at a time, from the last
+    while unlisted > 0:
         left = Window(window.start, stop)
         band = find_band(
             row, scale, left, by_logit(left), unlisted, real(INF), real(-INF), NARROW, SPEC
@@ -92,37 +108,43 @@ def likeliest_kernel(
 
 
 @triton.jit
-def _blank(keys: tl.tensor, width: tl.tensor) -> None:
-    for start in range(0, width, _BLOCK):
-        place = start + tl.arange(0, _BLOCK)
+def blank(keys: tl.tensor, width: tl.tensor) -> None:
+    for start in range(0, width, BLOCK):
+        place = start + tl.arange(0, BLOCK)
         tl.store(keys + place, NOTHING, place < width)
     tl.debug_barrier()
 
 
 @triton.jit
+def merge_block(
+    lists: tl.tensor, stride: tl.tensor, ranks: tl.tensor, width: tl.tensor, start: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Some keys of the ranks' lists, and how many are ahead of each, by bisecting every list."""
+    entry = start + tl.arange(0, BLOCK)
+    keys = tl.load(lists + entry // width * stride + entry % width, entry < ranks * width, NOTHING)
+    places = tl.zeros((BLOCK,), tl.int32)
+    for rank in range(ranks):
+        ahead, unknown = tl.zeros((BLOCK,), tl.int32), width
+        while unknown > 0:
+            step = (unknown + 1) >> 1
+            ahead += tl.where(tl.load(lists + rank * stride + ahead + step - 1) > keys, step, 0)
+            unknown -= step
+        places += ahead
+    return keys, places
+
+
+@triton.jit
 def join_kernel(rows: Rows, part: Part, task: Task, SPEC: tl.constexpr) -> None:
     index, width = tl.program_id(0).to(tl.int64), task.width
-    settings = load_settings(index, rows, None, SPEC)
     lists, listed = task.given + index * (width + 1) + 1, task.out + index * width
-    rank_stride = tl.num_programs(0).to(tl.int64) * (width + 1)
-    tl.store(part.seeds + settings.slot, tl.load(lists - 1))
-    _blank(listed, width)
-
-    # A key's place is the number of keys ahead of it, which a bisection finds in each list.
-    for start in range(0, task.ranks * width, _BLOCK):
-        entry = start + tl.arange(0, _BLOCK)
-        present = entry < task.ranks * width
-        key = tl.load(lists + entry // width * rank_stride + entry % width, present, NOTHING)
-        place = tl.zeros((_BLOCK,), tl.int32)
-        for rank in range(task.ranks):
-            ahead, unknown = tl.zeros((_BLOCK,), tl.int32), width
-            while unknown > 0:
-                step = (unknown + 1) >> 1
-                other = tl.load(lists + rank * rank_stride + ahead + step - 1)
-                ahead += tl.where(other > key, step, 0)
-                unknown -= step
-            place += ahead
-        tl.store(listed + place, key, (key > NOTHING) & (place < width))
+    stride, slot = tl.num_programs(0).to(tl.int64) * (width + 1), tl.load(rows.slots + index)
+    tl.store(part.seeds + slot, tl.load(lists - 1), (slot >= 0) & (slot < rows.slot_count))
+    blank(listed, width)
+    settings = load_settings(index, rows, None, SPEC)  # `rows.seed` is `part.seeds` from here on
+    tl.store(task.reals + index, coin(settings, PURPOSE.XTC_COIN))
+    for start in range(0, task.ranks * width, BLOCK):
+        keys, places = merge_block(lists, stride, task.ranks, width, start)
+        tl.store(listed + places, keys, (keys > NOTHING) & (places < width))
     tl.debug_barrier()
 
     first = tl.load(listed)

@@ -11,6 +11,7 @@ from ....interface.batch import Batch
 from ....interface.config import SamplerConfig
 from ....interface.features import DEFAULT_ORDER, ORDERS
 from ....interface.limits import GROUP
+from ....interface.result import SampleResult
 from ....interface.slices import Search, Stage, Support, Total, pack_stages
 from .. import packing
 from ..kernels.arguments import Rows
@@ -37,8 +38,8 @@ class CudaSlice:
         )
         self._workspace = Workspace(config, replace(self._spec, filters=False), device)
         self._seeds = torch.empty(config.max_requests, dtype=torch.int64, device=device)
-        heated = ORDERS[config.order][0] == "temperature"
-        self._part = start, stop, int(heated), config.max_logprobs, address(self._seeds)
+        heated, raw = ORDERS[config.order][0] == "temperature", config.logprobs_mode == "raw"
+        self._part = start, stop, int(heated), int(raw), config.max_logprobs, address(self._seeds)
         self._launchers: dict[tuple[torch.dtype, bool], dict[str, Launch]] = {}
         self._contexts = (0, 0, 0)
         if watermark := config.watermark:
@@ -56,8 +57,11 @@ class CudaSlice:
         plain = replace(unmarked, filters=False)
         specs = {"scan": plain, "likeliest": plain, "cut_ties": plain, "tally": unmarked}
         specs["race"] = full
-        if full.filters or "logprobs" in self._config.features:
-            specs |= {"weigh": unmarked, "read": plain}
+        if full.filters:
+            specs["weigh"] = unmarked
+        if "logprobs" in self._config.features:
+            entropy = "entropy" in self._config.features
+            specs["describe"] = specs["report"] = replace(unmarked, entropy=entropy)
         found = {name: Variant(f"slice_{name}", spec, dtype) for name, spec in specs.items()}
         found |= {name: Variant(f"slice_{name}") for name in ("join", "narrow")}
         if plain.prepared:
@@ -90,25 +94,26 @@ class CudaSlice:
         self._rows = packing.rows(batch, self._config.vocab_size, parts, tiles_per_part)
         self._edits = packing.state(batch.state), packing.extras(batch), self._workspace.more
         self._prepare("prepare")
-        self._run("scan", Task(), parts)
+        self._run("scan", Task(), parts=parts)
 
-    def likeliest(self, count: int, window: Tensor | None = None) -> Tensor:
-        out, windowed = self._empty(1 + count), int(window is not None)
-        task = Task(address_or_null(window), out=address(out), windowed=windowed, width=count)
-        self._run("likeliest", task)
+    def likeliest(self, count: int) -> Tensor:
+        out = self._empty(1 + count)
+        self._run("likeliest", Task(out=address(out), width=count))
         return out
 
     def join(self, lists: Tensor, status: Tensor) -> Support:
-        ranks, _, columns = lists.shape
+        ranks, rows, columns = lists.shape
         window, listed = self._empty(2), self._empty(columns - 1)
-        task = Task(*map(address, (window, lists, listed, status)), width=columns - 1, ranks=ranks)
-        self._launch["join"](self._count, self._rows, self._part, tuple(task))
+        toss = lists.new_empty(rows, 1, dtype=torch.float32)
+        places = map(address, (window, lists, listed, status, toss))
         self._rows = (*self._rows[:_SEED], address(self._seeds), *self._rows[_SEED + 1 :])
+        task = Task(*places)._replace(width=columns - 1, ranks=ranks)
+        self._launch["join"](self._count, self._rows, self._part, tuple(task))
         self._prepare("mark")  # its choice of key takes the seed
-        return Support(window, listed, status)
+        return Support(window, listed, status, toss)
 
     def narrow(self, support: Support, stages: Sequence[Stage]) -> None:
-        window, listed, status = map(address, support)
+        window, listed, status, _ = map(address, support)
         width = support.listed.shape[1]
         task = Task(window, listed, status=status, width=width, stages=pack_stages(stages))
         self._launch["narrow"](self._count, self._rows, self._part, tuple(task))
@@ -119,14 +124,11 @@ class CudaSlice:
     def cut_ties(self, search: Search, earlier: Tensor) -> None:
         self._run("cut_ties", _task(search, given=address(earlier), ranks=len(earlier)))
 
-    def weigh(self, window: Tensor, temperature: Tensor) -> Tensor:
-        out = self._empty(len(Total))
-        self._run("weigh", Task(address(window), out=address(out), reals=address(temperature)))
-        return out
-
-    def read(self, ids: Tensor) -> Tensor:
-        out = torch.empty_like(ids)
-        self._run("read", Task(given=address(ids), out=address(out), width=ids.shape[1]))
+    def weigh(self, window: Tensor, temperature: Tensor, thorough: bool) -> Tensor:
+        out, reals = self._empty(len(Total)), address(temperature)
+        self._run(
+            "weigh", Task(address(window), out=address(out), reals=reals, thorough=int(thorough))
+        )
         return out
 
     def race(self, window: Tensor) -> Tensor:
@@ -134,13 +136,26 @@ class CudaSlice:
         self._run("race", Task(address(window), out=address(out)))
         return out
 
+    def describe(self, result: SampleResult, window: Tensor | None) -> Tensor:
+        width = max(self._config.max_logprobs, 1) + self._config.max_logprob_token_ids + 2
+        out = self._empty(width)
+        places = address_or_null(window), *map(address, (result.tokens, out, result.status))
+        task = Task(*places)._replace(windowed=int(window is not None), width=width)
+        self._run("describe", task, packing.reports(result.logprobs))
+        return out
+
+    def report(self, descriptions: Tensor, result: SampleResult) -> None:
+        (ranks, _, width), status = descriptions.shape, address(result.status)
+        task = Task(given=address(descriptions), status=status, width=width, ranks=ranks)
+        self._run("report", task, packing.reports(result.logprobs))
+
     def _prepare(self, name: str) -> None:
         if name in self._launch:
             self._launch[name](self._count, self._rows, *self._edits, self._contexts)
 
-    def _run(self, name: str, task: Task, parts: int = 1) -> None:
+    def _run(self, name: str, task: Task, *reports: packing.Arguments, parts: int = 1) -> None:
         shared = self._logits, self._rows, self._workspace.scratch, *self._edits, self._part
-        self._launch[name](self._count * parts, *shared, tuple(task))
+        self._launch[name](self._count * parts, *shared, tuple(task), *reports)
 
     def _empty(self, *columns: int) -> Tensor:
         return torch.empty(self._count, *columns, dtype=torch.int64, device=self._device)

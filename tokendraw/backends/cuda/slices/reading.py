@@ -7,8 +7,8 @@ from ..kernels.arguments import Extras, FeatureScratch, Logits, Rows, Scratch, S
 from ..kernels.columns import FACT
 from ..kernels.draw import open_row
 from ..kernels.edits import load_edits
-from ..kernels.primitives import GROUP, NO_GROUP, NO_ID, pack, unpack, whole
-from ..kernels.row import Cut, Row, Scale, Window, logits_of, make_scale, sliced, viewed
+from ..kernels.primitives import GROUP, NO_ID, unpack, whole
+from ..kernels.row import Cut, Row, Scale, Window, make_scale, sliced, viewed
 from ..kernels.scan import Job, Share, scan
 from ..kernels.settings import Plan, Settings, load_filters, load_settings
 from ..kernels.tiles import fetch_tile
@@ -105,26 +105,3 @@ def scan_kernel(
     row, settings = open_slice(index, logits, rows, scratch, state, extras, more, part, SPEC)
     fetched = fetch_tile(row, share.last + tl.arange(0, SPEC.tile), SPEC)
     scan(row, make_job(index, settings, scratch, state, more, SPEC), fetched, share, SPEC)
-
-
-@triton.jit
-def read_kernel(
-    logits: Logits,
-    rows: Rows,
-    scratch: Scratch,
-    state: State,
-    extras: Extras,
-    more: FeatureScratch,
-    part: Part,
-    task: Task,
-    SPEC: tl.constexpr,
-) -> None:
-    index = tl.program_id(0).to(tl.int64)
-    row, _ = open_slice(index, logits, rows, scratch, state, extras, more, part, SPEC)
-    for start in range(0, task.width, SPEC.lanes):
-        place = start + tl.arange(0, SPEC.lanes)
-        token = tl.load(task.given + index * task.width + place, place < task.width, -1)
-        held = (token >= part.start) & (token < part.stop)
-        token = tl.where(held, token, NO_GROUP * GROUP).to(tl.int32)
-        keys = pack(logits_of(row, token, SPEC), token)
-        tl.store(task.out + index * task.width + place, keys, place < task.width)

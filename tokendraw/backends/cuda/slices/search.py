@@ -98,15 +98,17 @@ def tally_kernel(
     )
     if left > 0:
         maxima, scale = load_maxima(row, SPEC), filter_scale(window.start.logit, settings, part)
-        light = real(-INF)
+        light, floor = real(-INF), real(-INF)
         if counted:
             floor = top_k_floor(maxima, scale.peak, settings.top_k, window.stop.logit)
-            window = Window(window.start, earlier(window.stop, Cut(floor, whole(NO_ID))))
-        elif (task.stages == TOP_P) & (task.done == 0):
-            # All tokens under this weigh too little to be kept, so they are summed without binning.
-            light = least_logit(
+        elif task.stages == TOP_P:
+            # The tokens under this weigh too little for top-p to reach, so they need no bins.
+            floor = least_logit(
                 scale.peak, scale.temperature, tl.log2((1 - share) / (2 * rows.vocab))
             )
+            light = tl.where(task.done == 0, floor, -INF)
+            floor = tl.where(task.done == 0, -INF, floor)
+        window = Window(window.start, earlier(window.stop, Cut(floor, whole(NO_ID))))
         high = (low + span - 1).to(tl.int32)
         ends = _walk(
             index, row, maxima, scale, window, center, light, low.to(tl.int32), high, task, SPEC

@@ -44,13 +44,13 @@ def weigh_kernel(
         next_group = listed_groups(row.listed, done + SPAN, count, SPAN)
         following = fetch(row, next_group, SPEC)
         x = values(row, group, fetched, SPEC)
-        inside = in_window(x, group, window, SPEC.filters)
+        inside = in_window(x, group, window, True)
         levels = tl.maximum(level(x, scale), -LARGEST)
         weights = tl.where(inside, tl.exp2(levels), 0.0)
         tokens += tl.sum(inside.to(tl.int32), 1)
         mass += to_fixed(group_sums(weights))
         moment += to_fixed(group_sums(weights * levels))
-        if SPEC.filters:
+        if task.thorough != 0:
             gaps = tl.where(inside, scale.peak.to(tl.float64) - x.to(tl.float64), 0.0)
             depth += group_sums(gaps)
             squared += group_sums(gaps * gaps)
