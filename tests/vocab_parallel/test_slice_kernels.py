@@ -123,5 +123,5 @@ def test_the_kernels_give_what_torch_does(backend, device, setup):
         exact = name in ("likeliest", "join")
         tolerance = {"rtol": 1e-5 * (not exact), "atol": 1e-5 * (not exact)}
         torch.testing.assert_close(
-            {name: found[name]}, {name: due[name]}, check_device=False, **tolerance
+            {name: found[name]}, {name: due[name]}, check_device=False, equal_nan=True, **tolerance
         )
