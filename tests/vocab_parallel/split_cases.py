@@ -35,16 +35,16 @@ def _reporting(order, mode):
 _MARKED = {"watermark": Watermark(key=2**63 + 5, context_width=2, alpha=0.4)}
 CASES = {
     "search": Case(dtype=torch.bfloat16),
-    "search-edits": Case({"features": ["penalties", "bias", "logprobs"]}),
+    "search-edits": Case({"features": ["penalties", "bias", "logprobs"]}, dtype=torch.bfloat16),
     "search-vllm": Case(_reporting("vllm", "processed")),
     "search-transformers": Case(_reporting("transformers", "temperature")),
     "search-llama.cpp": Case(_reporting("llama.cpp", "processed")),
-    "search-watermark": Case(_MARKED),
+    "search-watermark": Case(_MARKED, dtype=torch.float16),
     "shortlist": Case({"features": ["entropy"]}, 50, torch.bfloat16),
     "shortlist-vllm": Case(_reporting("vllm", "temperature"), 50),
     "shortlist-transformers": Case(_reporting("transformers", "raw"), 50),
     "shortlist-llama.cpp": Case(_reporting("llama.cpp", "processed"), 50),
-    "shortlist-watermark": Case(_MARKED, 50),
+    "shortlist-watermark": Case(_MARKED, 50, torch.float16),
 }
 
 

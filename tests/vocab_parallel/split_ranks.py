@@ -33,23 +33,32 @@ FULL_SIZE = replace(PLAIN, vocab_size=151_936, max_requests=4)
 PATIENCE = 600  # seconds
 
 
-def compile_kernels():
-    """Into the disk cache, so that the ranks do not each compile the same ones in turn."""
+def compile_kernels(rank):
+    """A share of them, into the disk cache, so that no kernel is compiled by every rank."""
     device = torch.empty(0, device=DEVICE).device
     uses = [(config_of(case), case.dtype) for case in CASES.values()]
     uses += [(replace(PLAIN, features=["entropy"]), torch.float32)]  # for raw logprobs
+    uses += [(replace(PLAIN, features=["logprobs"]), torch.bfloat16)]
     uses += [(config, torch.bfloat16) for config in (FILTERED, FULL_SIZE)]
-    create, wanted = select_backend(device).slices, set()
+    create, wanted = select_backend(device).slices, {}
     for config, dtype in uses:
-        operations = create(device, config, 0, config.vocab_size)
-        if DEVICE == "cpu":
-            operations.warmup()
-        else:  # `warmup` would take every dtype and layout, and one config at a time
-            wanted.update(operations.variants(dtype, config is FULL_SIZE).values())
+        if DEVICE == "cuda":  # `warmup` would take every dtype and layout
+            variants = create(device, config, 0, 8).variants(dtype, config is FULL_SIZE)
+            wanted |= dict.fromkeys(variants.values())
+        elif rank == 0:
+            create(device, config, 0, 8).warmup()
     if wanted:
         from tokendraw.backends.cuda.launch import load
 
-        load(wanted, device)
+        load(sorted(wanted, key=str)[rank::4], device)
+
+
+def timed(work, rank, *arguments):
+    """pytest shows these lines if a rank fails or hangs."""
+    start, found = time.monotonic(), work(*arguments)
+    if rank == 0:
+        print(f"{work.__name__}{arguments[:2]}: {time.monotonic() - start:.1f} s", flush=True)
+    return found
 
 
 def played(name, world, group):
@@ -171,14 +180,16 @@ def main(rank, folder):
     torch.set_num_threads(1)
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=4)
+    timed(compile_kernels, rank, rank)
+    dist.barrier()
     groups = {world: dist.new_group(members) for world, members in MEMBERS.items()}
     seen = {
-        (name, world): played(name, world, group)
+        (name, world): timed(played, rank, name, world, group)
         for world, group in groups.items()
         for name in CASES
         if rank in MEMBERS[world]
     }
-    seen |= {check.__name__: check(rank) for check in (sharded, misuses, at_full_size)}
+    seen |= {check.__name__: timed(check, rank, rank) for check in (sharded, misuses, at_full_size)}
     torch.save(seen, folder / f"{rank}.pt")
     torch.save(seen | {"death": after_a_death(rank, folder)}, folder / f"{rank}.pt")
     os._exit(0)  # a group that has lost a member cannot be shut down in good order

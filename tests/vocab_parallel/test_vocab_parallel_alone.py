@@ -1,7 +1,9 @@
 """What needs no second process."""
 
+import copy
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from tokendraw import (
     BackendError,
+    Batch,
     RequestTable,
     Sampler,
     SamplerConfig,
@@ -104,6 +107,27 @@ def test_a_count_past_16_bits_is_charged_in_its_own_slice_alone(backend):
     operations.scan(logits, batch)
     keys = operations.likeliest(3)[0, 1:]
     assert (ids_of(keys).tolist(), logits_of(keys).tolist()) == ([70, 72, 71], [0, 0, -40_000])
+
+
+@pytest.mark.parametrize("backend", ["cpu", "portable"])
+def test_an_engines_own_batch_gets_logprobs_without_lists(group, backend):
+    config = replace(CONFIG, features=["entropy"], max_logprobs=0, max_logprob_token_ids=0)
+    logits, slots = torch.linspace(-3, 3, 200).view(2, 100), torch.arange(2)
+    batch = Batch(slots=slots, steps=slots, seed=slots)
+    found = VocabParallelSampler("cpu", config, backend=backend).sample(logits, batch)
+    due = create_sampler("cpu", config, backend="reference").sample(logits, batch)
+    torch.testing.assert_close(vars(found.logprobs), vars(due.logprobs))
+
+
+def test_a_copy_does_not_use_the_scratch_memory_of_the_original():
+    table = RequestTable(CONFIG, "cpu")
+    batch = table.batch([table.add(SamplingParams(temperature=0))])
+    original = select_backend("cpu", backend="cpu").slices(torch.device("cpu"), CONFIG, 0, 100)
+    rows = torch.eye(100)
+    original.scan(rows[7:8], batch)
+    twin = copy.deepcopy(original)
+    twin.scan(rows[90:91], batch)
+    assert [ids_of(each.likeliest(1))[0, 1] for each in (original, twin)] == [7, 90]
 
 
 class Widest(TorchDispatchMode):

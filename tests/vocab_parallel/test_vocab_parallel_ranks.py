@@ -9,14 +9,13 @@ from pathlib import Path
 import pytest
 import torch
 from split_cases import CASES, config_of, play
-from split_ranks import MEMBERS, compile_kernels
+from split_ranks import MEMBERS
 
 from tokendraw import Status, create_sampler
 
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    compile_kernels()
     folder = tmp_path_factory.mktemp("ranks")
     script = Path(__file__).with_name("split_ranks.py")
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}

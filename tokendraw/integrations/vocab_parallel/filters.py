@@ -13,7 +13,7 @@ from ...interface.keys import NOTHING, last_within
 from ...interface.result import Status
 from ...interface.slices import Stage, Total
 from ...interface.state import Real
-from .routes import Route
+from .routes import ByShortlist, Route
 
 _CORE = {"min_p": Stage.MIN_P, "top_k": Stage.TOP_K, "top_p": Stage.TOP_P}
 
@@ -41,16 +41,28 @@ class _ExtraFilters:
         self._slots = batch.slots.clamp(0, len(batch.seed) - 1)
         self._reals = batch.state.reals.index_select(0, self._slots).double()
         self._temperature = torch.ones_like(self._first, dtype=torch.float32)
-        self._greedy = torch.zeros_like(self._first, dtype=torch.bool)
+        greedy = torch.zeros_like(self._first, dtype=torch.bool)
         if ORDERS[config.order][0] == "temperature" and batch.temperature is not None:
             given = batch.temperature.index_select(0, self._slots)[:, None]
-            self._greedy = given == 0
-            self._temperature = given.masked_fill(self._greedy, 1)
+            greedy = given == 0
+            self._temperature = given.masked_fill(greedy, 1)
+        if isinstance(route, ByShortlist):
+            self._refuse_unlisted((batch.slots >= 0)[:, None] & ~greedy)
+
+    def _refuse_unlisted(self, rows: Tensor) -> None:
+        """Top-n-sigma needs the whole row, and the others a top-k that the list holds."""
+        support, top_k = self._route.support, self._batch.top_k
+        unfit = (self._reals[:, Real.EPSILON_CUTOFF : Real.XTC_PROBABILITY + 1] > 0).any(1)
+        unfit |= self._reals[:, Real.TYPICAL_P] < 1
+        if top_k is not None:
+            top_k = top_k.index_select(0, self._slots)
+            unfit &= (top_k <= 0) | (top_k > support.listed.shape[1])
+        unfit = (unfit[:, None] | (self._setting(Real.TOP_N_SIGMA) > 0)) & rows
+        support.status.masked_fill_(unfit[:, 0], Status.INVALID)
+        self._first.masked_fill_(unfit, NOTHING)
 
     def top_n_sigma(self) -> None:
         n = self._setting(Real.TOP_N_SIGMA)
-        if not self._serves(n > 0, by_shortlist=False):
-            return
         sums, _ = self._route.weigh(self._only(n > 0), self._temperature, thorough=True)
         count, depth, squared = (sums[c] for c in (Total.COUNT, Total.DEPTH, Total.SQUARED_DEPTH))
         deviation = (squared / count - (depth / count).square()).clamp(min=0).sqrt()
@@ -84,23 +96,9 @@ class _ExtraFilters:
 
     def _moments(self, used: Tensor) -> tuple[Tensor, Tensor]:
         """The logarithm of the mass that is left, and its entropy, in the rows that need them."""
-        self._serves(used, by_shortlist=True)
         sums, _ = self._route.weigh(self._only(used), self._temperature, thorough=False)
         log_mass = sums[Total.MASS].log()
         return log_mass, log_mass - sums[Total.MOMENT] / sums[Total.MASS]
-
-    def _serves(self, used: Tensor, by_shortlist: bool) -> bool:
-        """Whether the route can apply a filter. The rows for which it cannot become INVALID."""
-        support = self._route.support
-        if self._route.searches:
-            return True
-        unfit = used & ~self._greedy & (self._batch.slots >= 0)[:, None]
-        if by_shortlist and self._batch.top_k is not None:
-            top_k = self._batch.top_k.index_select(0, self._slots)[:, None]
-            unfit &= (top_k <= 0) | (top_k > support.listed.shape[1])
-        support.status.masked_fill_(unfit[:, 0], Status.INVALID)
-        self._first.masked_fill_(unfit, NOTHING)
-        return by_shortlist
 
     def _keep_from(self, level: Tensor, used: Tensor) -> None:
         """The first token stays even if it is under `level`."""

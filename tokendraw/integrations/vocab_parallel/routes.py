@@ -15,7 +15,6 @@ from .ranks import Ranks
 
 class Route(Protocol):
     support: Support
-    searches: bool
 
     def narrow(self, stages: Sequence[Stage]) -> None:
         """Apply min-p, top-k and top-p to the window."""
@@ -34,8 +33,6 @@ class Route(Protocol):
 
 class ByShortlist:
     """Top-k leaves only tokens that every rank has in its list, so nothing more is exchanged."""
-
-    searches = False
 
     def __init__(self, operations: SliceOperations, support: Support) -> None:
         self._operations, self.support = operations, support
@@ -65,8 +62,6 @@ class ByShortlist:
 
 class BySearch:
     """Finds each cut-off in a number of rounds that follows from the logits' `bits` alone."""
-
-    searches = True
 
     def __init__(
         self, operations: SliceOperations, support: Support, ranks: Ranks, bits: int
