@@ -69,7 +69,7 @@ class SliceOperations(Protocol):
     """
 
     def warmup(self) -> tuple[str, ...]:
-        """Compile all that the config can launch, and name it."""
+        """Compile all that the config can launch, a table's `commit` too, and name it."""
         ...
 
     def scan(self, logits: Tensor, batch: Batch) -> None:

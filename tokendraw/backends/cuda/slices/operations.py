@@ -18,7 +18,7 @@ from ..kernels.arguments import Rows
 from ..launch import Launch, address, address_or_null, launcher, load
 from ..sampler import _resident_programs
 from ..spec import Spec
-from ..variants import Variant
+from ..variants import Variant, commit_variant
 from ..workspace import Workspace
 from .arguments import Task
 
@@ -75,6 +75,7 @@ class CudaSlice:
         layouts = {False, self._start % 8 == 0}
         every = [self.variants(d, aligned) for d in self._config.dtypes for aligned in layouts]
         wanted = dict.fromkeys(variant for found in every for variant in found.values())
+        wanted[commit_variant(self._spec.history, self._spec.penalties)] = None
         load(wanted, self._device)
         return tuple(map(str, wanted))
 
