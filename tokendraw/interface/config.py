@@ -83,6 +83,11 @@ class SamplerConfig:
         rows_each = self.max_drafts + 1 if "speculation" in self.features else 1
         values["max_rows"] = self.max_rows or min(self.max_requests * rows_each, limits.MAX_ROWS)
 
+    @property
+    def has_own_prf(self) -> bool:
+        """Whether the watermark hashes with a user's torch ops, which no kernel can call."""
+        return self.watermark is not None and self.watermark.prf is not None
+
     def _all_features(self) -> tuple[str, ...]:
         features = set(check_names("features", self.features))
         features |= {needed for feature, needed in IMPLIED.items() if feature in features}

@@ -95,17 +95,20 @@ def create_sampler(
     return with_processors(sampler) if "processors" in config.features else sampler
 
 
-def accelerator(name: str, device: torch.device, backend: str | None) -> Any:
+def accelerator(
+    name: str, device: torch.device, backend: str | None, config: SamplerConfig | None = None
+) -> Any:
     """The optional `Backend` field `name` of the backend for `device`, or None.
 
-    Torch ops do the same work, so a fallback is no cause for a warning here.
+    Torch ops do the same work, so a fallback is no cause for a warning here. A config with a
+    `prf` of its own gets None: its warm-up compiles no kernel.
     """
     if backend is not None or os.environ.get(FORCING_VARIABLE, "").strip():
-        return getattr(select_backend(device, backend=backend), name)
-    for candidate in list_backends():
-        if candidate.serves(device.type) and probe_backend(candidate, device) is None:
-            return getattr(candidate, name)
-    return None
+        chosen: Backend | None = select_backend(device, backend=backend)
+    else:
+        serving = (one for one in list_backends() if one.serves(device.type))
+        chosen = next((one for one in serving if probe_backend(one, device) is None), None)
+    return None if chosen is None or (config and config.has_own_prf) else getattr(chosen, name)
 
 
 def _forced(name: str, label: str, device: torch.device, config: SamplerConfig | None) -> Backend:

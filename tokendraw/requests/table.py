@@ -50,9 +50,7 @@ class RequestTable:
         if not isinstance(config, SamplerConfig):
             raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
         self.config, self.device = config, concrete_device(device)
-        self._commit = accelerator("commit", self.device, backend) or commit_with_torch
-        if config.watermark and config.watermark.prf:  # such a config compiles no kernel at all
-            self._commit = commit_with_torch
+        self._commit = accelerator("commit", self.device, backend, config) or commit_with_torch
         self._slots, self._settings = Slots(config.max_requests), Settings(config, self.device)
         self._state = allocate_state(config, self.device)
         self._watermark = config.watermark

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ...interface.backend import Backend
 from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
+from ..portable import unless_own_prf
 
 if TYPE_CHECKING:
     import torch
@@ -33,11 +34,8 @@ def _probe(device: torch.device) -> str | None:
     return None
 
 
+@unless_own_prf
 def _create(device: torch.device, config: SamplerConfig) -> Sampler:
-    if config.watermark is not None and config.watermark.prf is not None:
-        from ..portable import PortableSampler  # a user's function is made of torch ops
-
-        return PortableSampler(device, config)
     from .sampler import CpuSampler
 
     return CpuSampler(device, config)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ...interface.backend import Backend
 from ...interface.features import FEATURES
 from ...interface.hooks import hookimpl
+from ..portable import unless_own_prf
 
 if TYPE_CHECKING:
     import torch
@@ -63,11 +64,8 @@ def _probe_interpreter(device: torch.device) -> str | None:
     return None
 
 
+@unless_own_prf
 def _create(device: torch.device, config: SamplerConfig) -> Sampler:
-    if config.watermark is not None and config.watermark.prf is not None:
-        from ..portable import PortableSampler  # a user's function runs through torch
-
-        return PortableSampler(device, config)
     from .sampler import CudaSampler
 
     return CudaSampler(device, config)

@@ -10,12 +10,16 @@ from ...interface.hooks import hookimpl
 from ...interface.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     import torch
 
     from ...interface.config import SamplerConfig
     from ...interface.sampler import Sampler
     from .chunk import Chunk
     from .sampler import PortableSampler
+
+    Create = Callable[[torch.device, SamplerConfig], Sampler]
 
 __all__ = ["Chunk", "PortableSampler"]
 
@@ -32,6 +36,11 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
     from .sampler import PortableSampler
 
     return PortableSampler(device, config)
+
+
+def unless_own_prf(create: Create) -> Create:
+    """For a backend of compiled kernels: a config with a user's `prf` gets this sampler instead."""
+    return lambda device, config: (_create if config.has_own_prf else create)(device, config)
 
 
 @hookimpl
