@@ -1,5 +1,6 @@
 """Turns the interface's records into the tuples of `kernels.arguments`, in their fields' order."""
 
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,6 +11,7 @@ from ...interface.batch import Batch
 from ...interface.logprobs import Logprobs
 from ...interface.masks import SamplingMasks
 from ...interface.state import RequestState
+from .grid import Grid
 from .kernels.arguments import DraftLogits, Masks, Reports, State
 from .launch import address, address_or_null
 
@@ -18,6 +20,7 @@ Arguments = tuple[Any, ...]
 _states: WeakKeyDictionary[RequestState, Arguments] = WeakKeyDictionary()
 
 
+@cache
 def _absent(record: Any) -> Arguments:
     return (0,) * len(record._fields)
 
@@ -42,12 +45,12 @@ def is_aligned(logits: Tensor, vocab_size: int) -> bool:
     return (strides[0] % 8 == 0 or shape[0] == 1) and (strides[-2] % 8 == 0 or shape[-2] == 1)
 
 
-def rows(batch: Batch, vocab_size: int, parts: int, tiles_per_part: int) -> Arguments:
+def rows(batch: Batch, vocab_size: int, grid: Grid) -> Arguments:
     settings, given = _optional(
         (batch.temperature, batch.top_k, batch.top_p, batch.min_p, batch.sample_index)
     )
     by_row = address(batch.slots), address(batch.steps), address(batch.seed)
-    return (*by_row, *settings, given, batch.seed.shape[0], vocab_size, parts, tiles_per_part)
+    return (*by_row, *settings, given, batch.seed.shape[0], vocab_size, *grid)
 
 
 def extras(batch: Batch) -> Arguments:

@@ -1,8 +1,7 @@
 """The Triton kernels behind the `Sampler` and `Verifier` protocols."""
 
 import time
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,37 +9,38 @@ from torch import Tensor
 from ...interface.batch import Batch
 from ...interface.call import check_call
 from ...interface.config import SamplerConfig
-from ...interface.limits import GROUP
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
 from ...interface.verification import VerifyResult, check_verify
 from . import packing
+from .grid import Grid, spread, staggered
 from .kernels.drafts import REQUESTS_AT_A_TIME
 from .launch import Launch, address, launcher, load
 from .spec import Spec
 from .variants import BULK_ROWS, Key, variants
 from .workspace import Workspace
 
-_PROGRAMS_PER_UNIT = 2  # as many as fit on a multiprocessor at once
 _NO_FEATURES = (None,) * 6
+_MOST_LAYOUTS = 4096
 
 
-@lru_cache
-def _resident_programs(device: torch.device) -> int:
-    if device.type != "cuda":  # interpreted: enough for rows to be split, as on a GPU
-        return 16
-    return torch.cuda.get_device_properties(device).multi_processor_count * _PROGRAMS_PER_UNIT
+class Layout(NamedTuple):
+    """What follows from the logits' shape, strides and dtype, and is too slow to work out anew."""
+
+    draw: Launch
+    programs: int
+    grid: Grid
 
 
 class CudaSampler:
     def __init__(self, device: torch.device, config: SamplerConfig) -> None:
         self.device, self.config = device, config
         self._spec = Spec.of(config)
-        self._featured = self._spec.featured
+        self._featured, self._prepared = self._spec.featured, self._spec.prepared
         self._variants = variants(config)
         self._launchers: dict[tuple, Launch] = {}
         self._workspace = Workspace(config, self._spec, device)
-        self._programs = _resident_programs(device)
+        self._layouts: dict[tuple, Layout] = {}
         self._contexts = (0, 0, 0)
         if watermark := config.watermark:
             scope = watermark.deduplicate_contexts
@@ -83,41 +83,43 @@ class CudaSampler:
         return out
 
     def _draw(self, logits: Tensor, batch: Batch, out: SampleResult, drafts: Tensor | None) -> None:
-        count, vocab_size = logits.shape[0], self.config.vocab_size
-        if count == 0:
+        if logits.is_neg():  # a lazily negated view holds the wrong signs in memory
+            logits = logits.resolve_neg()
+        shape, strides = logits.shape, logits.stride()
+        if not shape[0]:
             return
-        # A lazily negated view holds the wrong signs in memory.
-        logits, drafts = logits.resolve_neg(), None if drafts is None else drafts.resolve_neg()
-        key: tuple = ("draw", logits.dtype, packing.is_aligned(logits, vocab_size))
-        tile, scratch = self._spec.tile, self._workspace.scratch
-        if count >= BULK_ROWS and (*key, True) in self._variants:
-            key, tile = (*key, True), self._spec.bulk_tile
-        # Few rows are each spread over many programs. The summaries do not depend on how.
-        tiles = -(-vocab_size // (GROUP * tile))
-        tiles_per_part = min(tiles, -(-count * tiles // self._programs))
-        parts = -(-tiles // tiles_per_part)
-        rows = packing.rows(batch, vocab_size, parts, tiles_per_part)
+        key = shape, strides, logits.dtype, logits.data_ptr() % 16
+        draw, programs, grid = self._layouts.get(key) or self._lay_out(key, logits)
+        rows, scratch = packing.rows(batch, self.config.vocab_size, grid), self._workspace.scratch
         features: tuple = _NO_FEATURES
         if self._featured:
+            drafts = None if drafts is None else drafts.resolve_neg()
             state, extras = packing.state(batch.state), packing.extras(batch)
             more, proposals = self._workspace.more, packing.draft_logits(drafts, logits.dtype)
             reports = packing.reports(out.logprobs), packing.masks(out.masks)
             features = (state, extras, more, *reports, proposals)
-            if self._spec.prepared:
-                self._launcher("prepare")(count, rows, state, extras, more, self._contexts)
+            if self._prepared:
+                self._launcher("prepare")(shape[0], rows, state, extras, more, self._contexts)
             if drafts is not None:
-                weigh = self._launcher(
-                    "weigh_drafts", drafts.dtype, packing.is_aligned(drafts, vocab_size)
-                )
-                weigh(count * parts, proposals, rows, scratch, extras, more)
-        self._launcher(*key)(
-            count * parts,
-            (address(logits), *logits.stride()),
-            rows,
-            scratch,
-            (address(out.tokens), address(out.status)),
-            *features,
-        )
+                aligned = packing.is_aligned(drafts, self.config.vocab_size)
+                weigh = self._launcher("weigh_drafts", drafts.dtype, aligned)
+                weigh(programs, proposals, rows, scratch, extras, more)
+        results = address(out.tokens), address(out.status)
+        draw(programs, (address(logits), *strides), rows, scratch, results, *features)
+
+    def _lay_out(self, key: tuple, logits: Tensor) -> Layout:
+        count, vocab_size = len(logits), self.config.vocab_size
+        wanted = Key("draw", logits.dtype, packing.is_aligned(logits, vocab_size))
+        if count >= BULK_ROWS and wanted._replace(bulk=True) in self._variants:
+            wanted = wanted._replace(bulk=True)
+        spec = self._variants[wanted].spec
+        grid = spread(self.device, count, vocab_size, spec.tile)
+        if wanted.bulk and not spec.watermark:  # one such program can keep memory busy alone
+            grid = staggered(grid, self.device, count, vocab_size * logits.itemsize)
+        if len(self._layouts) >= _MOST_LAYOUTS:
+            self._layouts.clear()
+        layout = self._layouts[key] = Layout(self._launcher(*wanted), count * grid.parts, grid)
+        return layout
 
     def _launcher(self, *key: object) -> Launch:
         if (launch := self._launchers.get(key)) is None:

@@ -9,6 +9,7 @@ from ...interface.features import DEFAULT_ORDER, HISTORY_FEATURES, ORDERS, STATE
 from ...interface.limits import GROUP
 
 THREADS = 256
+ALIGNED_GROUPS = 16  # a row's summaries start on 64 bytes, so that warps write whole sectors
 # The steps of `kernels.support`. "first" finds the highest token that typical-p has left.
 STAGES = (
     "min_p",
@@ -111,6 +112,15 @@ class Spec:
         return replace(self, penalties=False, bias=False, dry=False, bans=False)
 
     @property
+    def unbanned(self) -> Spec:
+        return replace(self, bans=False)
+
+    @property
+    def direct(self) -> bool:
+        """Whether any row can be drawn by `kernels.direct`."""
+        return (self.sparse_edits or self.raw) and not self.masks
+
+    @property
     def reported(self) -> Spec:
         """For reading the logits that logprobs are of."""
         return self.unedited if self.raw else self
@@ -135,6 +145,11 @@ class Spec:
     def supported(self) -> bool:
         """Whether any row can need its exact support."""
         return self.filters or self.masks or self.rejection or self.processed
+
+    @property
+    def lean(self) -> bool:
+        """Whether the code is small enough for a first race to be inlined."""
+        return not (self.edited or self.supported)
 
     @property
     def moments(self) -> bool:

@@ -9,7 +9,7 @@ from ...interface.limits import GROUP
 from .kernels.arguments import FeatureScratch, Scratch
 from .kernels.columns import FACT_COLUMNS
 from .launch import address
-from .spec import THREADS, Spec
+from .spec import ALIGNED_GROUPS, THREADS, Spec
 
 _ALIGNMENT = 256
 _ZEROED = ("arrivals", "noted", "notes")  # the kernels count on finding these as they left them
@@ -17,6 +17,7 @@ _ZEROED = ("arrivals", "noted", "notes")  # the kernels count on finding these a
 
 def bytes_by_row(config: SamplerConfig, spec: Spec) -> dict[str, int]:
     groups = -(-config.vocab_size // GROUP)
+    run = -(-groups // ALIGNED_GROUPS) * ALIGNED_GROUPS
     by_group = {
         "maxima": True,
         "masses": True,
@@ -32,11 +33,11 @@ def bytes_by_row(config: SamplerConfig, spec: Spec) -> dict[str, int]:
         "arrivals": 4,
         "noted": groups * spec.dry,
         "notes": 4 * groups * GROUP * spec.dry,
-        "listed": 2 * groups,
+        "listed": 2 * run,
         "candidates": 8 * THREADS,
         "facts": 4 * FACT_COLUMNS * spec.prepared,
         "bans": 8 * groups * spec.bans,
-        **{name: 4 * groups * used for name, used in by_group.items()},
+        **{name: 4 * run * used for name, used in by_group.items()},
     }
 
 

@@ -53,6 +53,8 @@ class Rows(NamedTuple):
     vocab: Int
     parts: Int  # programs that scan one row
     tiles_per_part: Int
+    units: Int  # multiprocessors, whose second programs start `delay` nanoseconds late; or 0
+    delay: Int
 
 
 class Extras(NamedTuple):

@@ -4,17 +4,25 @@ import triton
 import triton.language as tl
 
 from .arguments import DraftLogits, Extras
-from .columns import PURPOSE
-from .floors import min_p_floor, top_k_floor
-from .judge import Bracket, first_bracket, judge
-from .noise import noise_keys
-from .primitives import GROUP, NO_ID, real, whole
-from .race import race
+from .floors import top_k_floor
+from .judge import Bracket, first_bracket, is_in_nucleus, is_plainly_kept, judge
+from .primitives import LARGEST, NO_ID, real, shared, whole
+from .race import Field, race_apart, race_with
 from .rejection import Proposal, judge_draft, no_proposal
-from .row import Cut, Row, Window, from_top, logit_of, make_scale, weight
+from .row import (
+    Cut,
+    Row,
+    Window,
+    from_top,
+    load_maxima,
+    load_summaries,
+    logit_of,
+    make_scale,
+    weight,
+)
 from .scan import Job
 from .scores import Noise
-from .shortlist import draw_from_shortlist
+from .shortlist import Scales, draw_from_nucleus, draw_from_shortlist, make_scales
 from .support import Support
 
 
@@ -25,6 +33,8 @@ def draw_token(
     job: Job,
     maxima: tl.tensor,
     masses: tl.tensor,
+    noise: Noise,
+    field: Field,
     peak: tl.tensor,
     floor: tl.tensor,
     support: Support,
@@ -38,26 +48,24 @@ def draw_token(
     The noise stays the same, so the last winner is the support's own. The field shrinks each
     time, by half its mass on average, and the first token is always kept.
     """
-    settings, plan = job.settings, job.plan
-    purpose = tl.where(has_draft, PURPOSE.DRAW_AFTER_REJECTION, PURPOSE.DRAW)
-    noise = Noise(noise_keys(settings, purpose), job.mark)
-    filter_scale, scale = (
-        make_scale(peak, job.filters.temperature),
-        make_scale(peak, settings.temperature),
-    )
-    last_floor = min_p_floor(job, peak, floor)
+    settings, plan, scales = job.settings, job.plan, make_scales(job, peak, floor)
     if SPEC.min_p_first:
-        floor = last_floor
+        floor = scales.last_floor
     if plan.judged & (settings.top_k < row.vocab):
         floor = top_k_floor(maxima, peak, settings.top_k, floor)
-    window = from_top(Cut(tl.maximum(floor, last_floor), whole(NO_ID)))
+    window = from_top(Cut(tl.maximum(floor, scales.last_floor), whole(NO_ID)))
 
-    token, proposal = whole(-1), no_proposal(scale)
+    token, scale, proposal = whole(-1), scales.draw, no_proposal(scales.draw)
+    winner = Cut(real(0), whole(-1))  # of a race, and yet to be judged
     if plan.shortlisted:
-        token = draw_from_shortlist(
-            row, settings, maxima, filter_scale, scale, floor, last_floor, noise, SPEC
-        )
-    if (SPEC.filters or SPEC.rejection) and plan.exact:
+        token = draw_from_shortlist(row, settings, maxima, scales, floor, noise, SPEC)
+    elif SPEC.lean:
+        token = race_with(row, field, scale, noise, window, proposal, draft_logits, SPEC)
+        if plan.judged:
+            winner = Cut(logit_of(row, token, SPEC), token)
+            kept = is_in_nucleus(settings, field.maxima, masses, scales.filters, winner)
+            token = tl.where(kept & (settings.top_k == row.vocab) & (floor == -LARGEST), token, -1)
+    elif (SPEC.filters or SPEC.rejection) and plan.exact:
         window, scale = support.window, make_scale(support.first.logit, settings.temperature)
         if settings.temperature == 0:
             token = support.first.token
@@ -66,20 +74,46 @@ def draw_token(
                 index, row, job, window, scale, support.mass, extras, draft_logits, SPEC
             )
 
-    bracket = Bracket(real(0), real(0))
-    if plan.judged & (token < 0):
-        # A shortlist that overflowed has no masses, but no group weighs more than 64 maxima.
-        masses = tl.where(plan.shortlisted, GROUP, masses) * weight(maxima, filter_scale)
-        bracket = first_bracket(settings, maxima, masses, filter_scale, floor, row.vocab)
+    bracket = Bracket(real(0), real(-1))  # not known yet
     while token < 0:
-        token = race(row, job, maxima, scale, noise, window, proposal, draft_logits, SPEC)
-        proposal = Proposal(
-            whole(0) != 0, proposal.draft, proposal.offset, proposal.scale, proposal.ratio
-        )
-        if plan.judged:
-            winner = Cut(logit_of(row, token, SPEC), token)
-            kept, bracket = judge(
-                row, settings, maxima, masses, filter_scale, floor, bracket, winner, SPEC
+        if winner.token >= 0:
+            token, bracket = _settle(row, job, scales, floor, bracket, winner, noise, SPEC)
+            window = Window(window.start, winner)
+        if token < 0:
+            token = race_apart(row, job, scale, noise, window, proposal, draft_logits, SPEC)
+            proposal = Proposal(
+                whole(0) != 0, proposal.draft, proposal.offset, proposal.scale, proposal.ratio
             )
-            token, window = tl.where(kept, token, -1), Window(window.start, winner)
+            if plan.judged:
+                winner, token = Cut(logit_of(row, token, SPEC), token), whole(-1)
     return token
+
+
+@shared
+def _settle(
+    row: Row,
+    job: Job,
+    scales: Scales,
+    floor: tl.tensor,
+    bracket: Bracket,
+    winner: Cut,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tuple[tl.tensor, Bracket]:
+    """The row's token, or -1 if only a race of those ahead of `winner` can tell."""
+    tl.debug_barrier()
+    settings, scale, maxima, token = job.settings, scales.filters, load_maxima(row, SPEC), whole(-1)
+    masses = load_summaries(job.scratch.masses, row, True, 0.0, SPEC) * weight(maxima, scale)
+    untried = (bracket.most >= 0) | (settings.top_k < row.vocab) | (floor > -LARGEST)
+    if bracket.most < 0:
+        bracket = first_bracket(settings, maxima, masses, scale, floor, row.vocab)
+    if not SPEC.lean or untried:
+        kept = is_plainly_kept(row, settings, maxima, masses, scale, bracket, winner)
+        token = tl.where(kept, winner.token, -1)
+    if (token < 0) & (settings.top_k == row.vocab) & (bracket.least == bracket.most):
+        token = draw_from_nucleus(row, settings, maxima, scales, winner, bracket.most, noise, SPEC)
+    if token < 0:
+        kept, bracket = judge(row, settings, maxima, scale, floor, bracket, winner, SPEC)
+        token = tl.where(kept, winner.token, -1)
+    tl.debug_barrier()
+    return token, bracket

@@ -38,7 +38,7 @@ def weigh_drafts_kernel(
     row = open_row(logits.start, offset, logits.column_stride, index, rows.vocab, scratch, SPEC)
     for first in range(share.first, tl.where(has_draft, share.last + 1, 0), SPEC.tile):
         group = first + tl.arange(0, SPEC.tile)
-        x, maximum = read_tile(row, group, fetch_tile(row, group, SPEC), SPEC)
+        x, maximum = read_tile(row, group, fetch_tile(row, first, False, SPEC), SPEC)
         finite = tl.maximum(tl.minimum(maximum, LARGEST), -LARGEST)
         mass = group_sums(tl.exp2(tl.minimum((x - finite[:, None]) * LOG2E, 0.0)))
         tl.store(more.draft_maxima + row.summaries + group, maximum, group < row.groups)

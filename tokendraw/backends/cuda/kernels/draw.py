@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
+from ..spec import ALIGNED_GROUPS
 from .arguments import (
     DraftLogits,
     Extras,
@@ -19,16 +20,20 @@ from .arguments import (
     Scratch,
     State,
 )
-from .edits import load_edits
-from .primitives import GROUP, whole
+from .columns import STATUS
+from .direct import count_raised, draw_directly, is_direct
+from .edits import load_edits, with_uses
+from .primitives import GROUP, pause, whole
 from .rejection import locate_draft
-from .resolve import resolve
+from .resolve import Outputs, resolve, resolve_apart
 from .row import Row, viewed
 from .scan import Job, Share, scan
 from .settings import load_filters, load_settings, make_plan
 from .survey import CANDIDATES
 from .tiles import fetch_tile
 from .watermark import load_mark
+
+_ALIGNED_GROUPS = tl.constexpr(ALIGNED_GROUPS)
 
 
 @triton.jit
@@ -48,7 +53,8 @@ def open_row(
     else:
         logits, stride, readable = start + offset, column_stride.to(tl.int64), vocab
     groups = tl.cdiv(vocab, GROUP)
-    summaries, candidates = index * groups, scratch.candidates + index * CANDIDATES
+    summaries = index * (tl.cdiv(groups, _ALIGNED_GROUPS) * _ALIGNED_GROUPS)
+    candidates = scratch.candidates + index * CANDIDATES
     return Row(
         logits,
         stride,
@@ -89,8 +95,6 @@ def draw_kernel(
     SPEC: tl.constexpr,
 ) -> None:
     index, share = own_share(rows, SPEC)
-    if SPEC.hopper:
-        gdc_wait()
     row = open_row(
         logits.start,
         index * logits.row_stride,
@@ -100,8 +104,11 @@ def draw_kernel(
         scratch,
         SPEC,
     )
-    # The first logits are on their way before the settings, which take two loads in a row.
-    fetched = fetch_tile(row, share.last + tl.arange(0, SPEC.tile), SPEC)
+    if SPEC.hopper:
+        gdc_wait()
+    if SPEC.compiled and (tl.program_id(0) >= rows.units) & (tl.program_id(0) < 2 * rows.units):
+        pause(rows.delay)
+    fetched = fetch_tile(row, share.last, False, SPEC)
     settings = load_settings(index, rows, state, SPEC)
     filters = load_filters(settings, state, SPEC)
     has_draft = whole(0) != 0
@@ -112,12 +119,31 @@ def draw_kernel(
     if SPEC.edited:
         edits = load_edits(index, settings, rows.vocab, state, extras, more, SPEC)
         row = viewed(row, row.maxima, edits)
-    scan(row, job, fetched, share, SPEC)
+    scanned = row
+    if SPEC.direct:
+        raised = count_raised(job, state, SPEC)
+        direct = is_direct(row, job, raised, SPEC)
+        if SPEC.sparse_edits:
+            scanned = viewed(row, row.maxima, with_uses(edits, tl.where(direct, 0, edits.uses)))
+    scan(scanned, job, fetched, share, SPEC)
 
     tl.debug_barrier()  # all of this program's summaries are written before it reports
     last = rows.parts == 1
     if not last:
         last = tl.atomic_add(scratch.arrivals + index, 1, sem="acq_rel") == rows.parts - 1
     if last:
-        resolve(index, row, job, has_draft, extras, draft_logits, results, reports, masks, SPEC)
+        outputs = Outputs(results, reports, masks)
+        if SPEC.direct:
+            token = whole(-1)
+            if direct:
+                token = draw_directly(index, row, job, raised, extras, reports, SPEC)
+            if token >= 0:
+                tl.store(results.tokens + index, token)
+                tl.store(results.statuses + index, STATUS.OK)
+            else:
+                resolve_apart(
+                    index, row, job, direct, has_draft, extras, draft_logits, outputs, SPEC
+                )
+        else:
+            resolve(index, row, job, has_draft, extras, draft_logits, outputs, SPEC)
         tl.store(scratch.arrivals + index, 0)

@@ -10,10 +10,11 @@ from .arguments import Extras, FeatureScratch, State
 from .columns import FACT, INTEGER, REAL, USES
 from .history import History, load_history, token_at
 from .prefetch import prefetch_lines
-from .primitives import GROUP, INF, tokens_of, whole
+from .primitives import GROUP, INF, whole
 from .settings import Settings
 
 _COUNT_MASK = tl.constexpr(layout.COUNT_MASK)
+SPARSE = tl.constexpr(USES.PENALTIES | USES.BIAS | USES.DRY)
 _IN_PROMPT = tl.constexpr(2**30)  # added to a token's count
 
 
@@ -98,33 +99,70 @@ def prefetch_edits(edits: Edits, group: tl.tensor, SPEC: tl.constexpr) -> None:
 
 
 @triton.jit
-def fetch_counts(edits: Edits, group: tl.tensor) -> tl.tensor:
+def with_uses(edits: Edits, uses: tl.tensor) -> Edits:
+    return Edits(
+        edits.state,
+        edits.scratch,
+        edits.history,
+        edits.slot,
+        edits.index,
+        edits.groups,
+        uses,
+        edits.has_bans,
+        edits.forced,
+    )
+
+
+@triton.jit
+def fetch_counts(edits: Edits, group: tl.tensor, token: tl.tensor) -> tl.tensor:
+    """Here and below, `token` is either all the ids of each group or a list with one of each."""
     end = tl.where((edits.uses & USES.PENALTIES) != 0, edits.groups, 0)
     counts = edits.state.counts + edits.slot * edits.groups * GROUP
-    return tl.load(counts + tokens_of(group), (group < end)[:, None], 0)
+    return tl.load(counts + token, _by_token(group < end, token), 0)
+
+
+@triton.jit
+def _by_token(by_group: tl.tensor, token: tl.tensor) -> tl.tensor:
+    return by_group[:, None] if len(token.shape) == 2 else by_group
+
+
+@triton.jit
+def _where_flagged(
+    amounts: tl.tensor, flagged: tl.tensor, edits: Edits, group: tl.tensor, token: tl.tensor
+) -> tl.tensor:
+    if len(token.shape) == 2:
+        found = tl.load(amounts + token, flagged[:, None], 0.0)
+    else:  # few enough to load without waiting for the flags
+        found = tl.where(flagged, tl.load(amounts + token, group < edits.groups, 0.0), 0.0)
+    return found
 
 
 @triton.jit
 def apply_sparse_edits(
-    edits: Edits, group: tl.tensor, x: tl.tensor, counts: tl.tensor, SPEC: tl.constexpr
+    edits: Edits,
+    group: tl.tensor,
+    token: tl.tensor,
+    x: tl.tensor,
+    counts: tl.tensor,
+    SPEC: tl.constexpr,
 ) -> tl.tensor:
-    token = tokens_of(group)
-    if SPEC.bias and (edits.uses & USES.BIAS) != 0:
-        by_slot = edits.slot * edits.groups
-        biased = _biased(edits, group)
-        x += tl.load(edits.state.bias + by_slot * GROUP + token, biased[:, None], 0.0)
-    if SPEC.penalties and (edits.uses & USES.PENALTIES) != 0:
+    if SPEC.penalties:
         reals = edits.state.reals + edits.slot * REAL.COUNT
+        shrink, grow = tl.load(reals + REAL.INVERSE_REPETITION), tl.load(reals + REAL.REPETITION)
+        frequency, presence = tl.load(reals + REAL.FREQUENCY), tl.load(reals + REAL.PRESENCE)
+    if SPEC.bias and (edits.uses & USES.BIAS) != 0:
+        bias = edits.state.bias + edits.slot * edits.groups * GROUP
+        x += _where_flagged(bias, _biased(edits, group), edits, group, token)
+    if SPEC.penalties and (edits.uses & USES.PENALTIES) != 0:
         seen = _corrected(edits, token, counts, SPEC)
         count = (seen & (_IN_PROMPT - 1)).to(tl.float32)
-        shrink, grow = tl.load(reals + REAL.INVERSE_REPETITION), tl.load(reals + REAL.REPETITION)
         x = tl.where(seen != 0, x * tl.where(x > 0, shrink, grow), x)
-        x -= tl.load(reals + REAL.FREQUENCY) * count
-        x = tl.where(count > 0, x - tl.load(reals + REAL.PRESENCE), x)
+        x -= frequency * count
+        x = tl.where(count > 0, x - presence, x)
     if SPEC.dry and (edits.uses & USES.DRY) != 0:
         by_row = edits.index * edits.groups
         noted = _flagged(edits.scratch.noted + by_row, edits, group, USES.DRY)
-        x -= tl.load(edits.scratch.notes + by_row * GROUP + token, noted[:, None], 0.0)
+        x -= _where_flagged(edits.scratch.notes + by_row * GROUP, noted, edits, group, token)
     return x
 
 
@@ -151,14 +189,17 @@ def _corrected(edits: Edits, token: tl.tensor, counts: tl.tensor, SPEC: tl.const
 
 
 @triton.jit
-def apply_bans(edits: Edits, group: tl.tensor, x: tl.tensor) -> tl.tensor:
+def apply_bans(edits: Edits, group: tl.tensor, token: tl.tensor, x: tl.tensor) -> tl.tensor:
     if edits.has_bans != 0:
         word = tl.load(
             edits.scratch.bans + edits.index * edits.groups + group, group < edits.groups, 0
         )
-        octets = (word[:, None] >> (tl.arange(0, 8) * 8)[None, :]).to(tl.int32)
-        bits = octets[:, :, None] & (1 << tl.arange(0, 8))[None, None, :]
-        x = tl.where(tl.reshape(bits, x.shape) != 0, -INF, x)
+        if len(token.shape) == 2:
+            octets = (word[:, None] >> (tl.arange(0, 8) * 8)[None, :]).to(tl.int32)
+            bits = tl.reshape(octets[:, :, None] & (1 << tl.arange(0, 8))[None, None, :], x.shape)
+        else:
+            bits = (word >> (token & (GROUP - 1))) & 1
+        x = tl.where(bits != 0, -INF, x)
     if edits.forced >= 0:
-        x = tl.where(tokens_of(group) == edits.forced, 0.0, -INF)
+        x = tl.where(token == edits.forced, 0.0, -INF)
     return x

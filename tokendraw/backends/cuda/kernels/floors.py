@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from ..spec import THREADS
-from .primitives import INF, LARGEST, NO_ID, rounded_up, whole
+from .primitives import INF, LARGEST, NO_ID, highest, rounded_up, whole
 from .row import Row, least_logit, load_summaries
 from .scan import Job
 
@@ -34,9 +34,9 @@ def sigma_floor(
 
 
 @triton.jit
-def min_p_floor(job: Job, highest: tl.tensor, floor: tl.tensor) -> tl.tensor:
+def min_p_floor(job: Job, peak: tl.tensor, floor: tl.tensor) -> tl.tensor:
     if job.settings.min_p > 0:
-        least = least_logit(highest, job.filters.temperature, tl.log2(job.settings.min_p))
+        least = least_logit(peak, job.filters.temperature, tl.log2(job.settings.min_p))
         floor = tl.maximum(floor, least)
     return floor
 
@@ -45,12 +45,19 @@ def min_p_floor(job: Job, highest: tl.tensor, floor: tl.tensor) -> tl.tensor:
 def top_k_floor(maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor) -> tl.tensor:
     """Raise `floor` to a logit that k groups reach, and not many more, if there is one."""
     if k <= _THREADS // 2:
-        # Each thread's highest is enough to go by: few of the highest groups share a thread.
-        folded = tl.max(tl.reshape(maxima, (maxima.shape[0] // _THREADS, _THREADS)), 0)
-        floor = _search(folded, peak, k, floor, tl.int32)
+        floor = small_top_k_floor(maxima, peak, k, floor)
     else:
         floor = _search(maxima, peak, k, floor, tl.int64)
     return floor
+
+
+@triton.jit
+def small_top_k_floor(
+    maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor
+) -> tl.tensor:
+    """Each thread's highest is enough to go by: few of the highest groups share a thread."""
+    folded = tl.max(tl.reshape(maxima, (maxima.shape[0] // _THREADS, _THREADS)), 0)
+    return _search(folded, peak, k, floor, tl.int32)
 
 
 @triton.jit
@@ -59,7 +66,7 @@ def _search(
 ) -> tl.tensor:
     """Each step quarters a range, with the counts at its three inner points summed in one word."""
     BITS: tl.constexpr = WORD.primitive_bitwidth // 3
-    low, high = tl.min(tl.where(maxima >= floor, maxima, peak), 0), peak
+    low, high = -highest(-tl.where(maxima >= floor, maxima, peak)), peak
     enough = tl.maximum(k + k // 8, 20)
     reaching, steps = whole(NO_ID), whole(0)
     while (reaching > enough) & (steps < _MOST_STEPS):

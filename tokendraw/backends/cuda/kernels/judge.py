@@ -18,6 +18,7 @@ from .survey import weigh_window
 
 _MARGIN = tl.constexpr(limits.TOP_P_MARGIN)
 _WEIGHTLESS = tl.constexpr(31.0)  # this far under the peak, in temperatures, a token adds no mass
+_ROOM = tl.constexpr(1e-4)  # a verdict from the summaries must hold under any other rounding
 _MOST_PROBES = tl.constexpr(28)  # the winner, the floor, and bisections down to float32's grain
 
 
@@ -62,11 +63,40 @@ def first_bracket(
 
 
 @triton.jit
-def judge(
+def is_in_nucleus(
+    settings: Settings, maxima: tl.tensor, masses: tl.tensor, scale: Scale, winner: Cut
+) -> tl.tensor:
+    """Whether the summaries show that top-p alone keeps the winner. It takes a single sum."""
+    share = top_p_share(settings.top_p) - _ROOM
+    excess = masses * weight(maxima, scale) * tl.where(maxima >= winner.logit, 1 - share, -share)
+    return (tl.sum(excess, 0) < weight(winner.logit, scale)) & (
+        scale.temperature >= SMALLEST_NORMAL
+    )
+
+
+@triton.jit
+def is_plainly_kept(
     row: Row,
     settings: Settings,
     maxima: tl.tensor,
     masses: tl.tensor,
+    scale: Scale,
+    bracket: Bracket,
+    winner: Cut,
+) -> tl.tensor:
+    """The same for any filters, given a bracket."""
+    k, own = settings.top_k, weight(winner.logit, scale)
+    most_ahead = total(tl.where(maxima >= winner.logit, masses, 0.0)) - own
+    # Each token ahead weighs at least as much as the winner, which bounds their number.
+    ranked = (k == row.vocab) | (most_ahead * 1.0001 < (k - 0.5) * own)
+    return ranked & (most_ahead < (top_p_share(settings.top_p) - _ROOM) * bracket.least)
+
+
+@triton.jit
+def judge(
+    row: Row,
+    settings: Settings,
+    maxima: tl.tensor,
     scale: Scale,
     floor: tl.tensor,
     bracket: Bracket,
@@ -74,17 +104,10 @@ def judge(
     SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Bracket]:
     """Whether the winner is kept, and the bracket as narrowed on the way."""
-    k = settings.top_k
-    share = top_p_share(settings.top_p)
-    own = weight(winner.logit, scale)
-    most_ahead = total(tl.where(maxima >= winner.logit, masses, 0.0)) - own
-    # Each token ahead weighs at least as much as the winner, which bounds their number.
-    ranked = (k == row.vocab) | (most_ahead * 1.0001 < (k - 0.5) * own)
-    kept = ranked & (most_ahead < share * bracket.least)
-    if not kept:
-        least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
-        if least_ahead < share * bracket.most:
-            kept, bracket = _judge_by_probing(row, scale, k, share, floor, bracket, winner, SPEC)
+    k, share, kept = settings.top_k, top_p_share(settings.top_p), False
+    least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
+    if least_ahead < share * bracket.most:
+        kept, bracket = _judge_by_probing(row, scale, k, share, floor, bracket, winner, SPEC)
     return kept, bracket
 
 

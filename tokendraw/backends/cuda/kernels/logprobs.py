@@ -12,7 +12,7 @@ from .primitives import (
     NO_GROUP,
     NO_ID,
     SMALLEST_NORMAL,
-    max_or_nan,
+    highest,
     real,
     shared,
     unpack,
@@ -76,7 +76,7 @@ def report_logprobs(
     if SPEC.raw and SPEC.edited:
         row = viewed(row, job.more.raw_maxima, row.edits)
     maxima = load_maxima(row, SPEC)
-    peak = max_or_nan(maxima, 0)
+    peak = highest(maxima)
     if peak > -INF:
         window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
         scale = make_scale(peak, temperature)
@@ -88,20 +88,73 @@ def report_logprobs(
                 window, scale = _first_alone(row, maxima, peak, SPEC), make_scale(peak, temperature)
         elif (peak < INF) & (temperature >= SMALLEST_NORMAL):
             masses = load_summaries(job.more.report_masses, row, job.plan.reported, 0.0, SPEC)
-            mass = summed(maxima, masses, scale)
-            if SPEC.entropy:
-                moments = load_summaries(job.more.report_moments, row, job.plan.reported, 0.0, SPEC)
-                moment = summed_moment(maxima, masses, moments, scale)
+            mass, moment = _scanned_mass(row, job, maxima, masses, scale, SPEC)
         else:
             _, mass, moment = weigh_window(row, scale, window, VIEW)
-        log_mass = tl.log2(mass)
-        if SPEC.entropy:
-            tl.store(reports.entropy + index, (log_mass - moment / mass) * LN2)
         chosen = Cut(logit_of(row, token, VIEW), token)
-        tl.store(reports.chosen + index, _logprobs(chosen.logit, token, window, scale, log_mass))
+        log_mass = _report_chosen(index, chosen, window, scale, mass, moment, reports, SPEC)
         _report_order(index, row, job, window, scale, log_mass, chosen, reports, VIEW)
         _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
     tl.debug_barrier()
+
+
+@triton.jit
+def report_from_list(
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    maxima: tl.tensor,
+    masses: tl.tensor,
+    peak: tl.tensor,
+    x: tl.tensor,
+    ids: tl.tensor,
+    token: tl.tensor,
+    extras: Extras,
+    reports: Reports,
+    SPEC: tl.constexpr,
+) -> None:
+    """Raw logprobs under a finite peak, given enough of the likeliest logits and ids, in order."""
+    VIEW: tl.constexpr = SPEC.reported
+    chosen = Cut(logit_of(row, token, VIEW), token)
+    window, scale = from_top(Cut(real(-LARGEST), whole(NO_ID))), make_scale(peak, real(1))
+    mass, moment = _scanned_mass(row, job, maxima, masses, scale, SPEC)
+    log_mass = _report_chosen(index, chosen, window, scale, mass, moment, reports, SPEC)
+    place = tl.arange(0, CANDIDATES)
+    rank = _report_top(
+        index, x, ids, place, x > -INF, job.plan.logprobs, scale, log_mass, chosen, reports
+    )
+    _report_rank(index, row, window, scale, chosen, rank, reports, VIEW)
+    _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
+
+
+@triton.jit
+def _scanned_mass(
+    row: Row, job: Job, maxima: tl.tensor, masses: tl.tensor, scale: Scale, SPEC: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    moment = real(0)
+    if SPEC.entropy:
+        moments = load_summaries(job.more.report_moments, row, job.plan.reported, 0.0, SPEC)
+        moment = summed_moment(maxima, masses, moments, scale)
+    return summed(maxima, masses, scale), moment
+
+
+@triton.jit
+def _report_chosen(
+    index: tl.tensor,
+    chosen: Cut,
+    window: Window,
+    scale: Scale,
+    mass: tl.tensor,
+    moment: tl.tensor,
+    reports: Reports,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """The entropy too. Returns the mass's logarithm."""
+    log_mass = tl.log2(mass)
+    if SPEC.entropy:
+        tl.store(reports.entropy + index, (log_mass - moment / mass) * LN2)
+    tl.store(reports.chosen + index, _logprobs(chosen.logit, chosen.token, window, scale, log_mass))
+    return log_mass
 
 
 @triton.jit
@@ -138,13 +191,47 @@ def _report_order(
         x, tag = unpack(load_candidates(row, band.tokens))
         place = band.tokens_ahead + tl.arange(0, CANDIDATES)
         found = tl.arange(0, CANDIDATES) < band.tokens
-        entry, listed = index * reports.top_width + place, found & (place < unlisted)
-        tl.store(reports.top_ids + entry, tag >> 1, listed)
-        tl.store(reports.top + entry, (level(x, scale) - log_mass) * LN2, listed)
         rank = tl.maximum(
-            rank, tl.max(tl.where(found & (tag >> 1 == chosen.token), place + 1, 0), 0)
+            rank,
+            _report_top(
+                index, x, tag >> 1, place, found, unlisted, scale, log_mass, chosen, reports
+            ),
         )
         unlisted, stop = band.tokens_ahead, band.start
+    _report_rank(index, row, window, scale, chosen, rank, reports, SPEC)
+
+
+@triton.jit
+def _report_top(
+    index: tl.tensor,
+    x: tl.tensor,
+    ids: tl.tensor,
+    place: tl.tensor,
+    found: tl.tensor,
+    wanted: tl.tensor,
+    scale: Scale,
+    log_mass: tl.tensor,
+    chosen: Cut,
+    reports: Reports,
+) -> tl.tensor:
+    """Returns the drawn token's rank if it is among those `found`, and otherwise 0."""
+    entry, listed = index * reports.top_width + place, found & (place < wanted)
+    tl.store(reports.top_ids + entry, ids, listed)
+    tl.store(reports.top + entry, (level(x, scale) - log_mass) * LN2, listed)
+    return tl.max(tl.where(found & (ids == chosen.token), place + 1, 0), 0)
+
+
+@triton.jit
+def _report_rank(
+    index: tl.tensor,
+    row: Row,
+    window: Window,
+    scale: Scale,
+    chosen: Cut,
+    rank: tl.tensor,
+    reports: Reports,
+    SPEC: tl.constexpr,
+) -> None:
     if (rank == 0) & is_inside(chosen.logit, chosen.token, window):
         rank = weigh_window(row, scale, Window(window.start, chosen), SPEC)[0] + 1
     tl.store(reports.rank + index, rank)
@@ -163,8 +250,8 @@ def _report_named(
     SPEC: tl.constexpr,
 ) -> None:
     width = tl.where((extras.given & NAMED) != 0, reports.named_width, 0)
-    for start in range(0, width, SPEC.lanes):
-        place = start + tl.arange(0, SPEC.lanes)
+    for start in range(0, width, _BLOCK):
+        place = start + tl.arange(0, _BLOCK)
         token = tl.load(extras.named + job.settings.slot * width + place, place < width, -1)
         token = tl.where((token >= 0) & (token < row.vocab), token, NO_GROUP * GROUP)
         logprobs = _logprobs(logits_of(row, token, SPEC), token, window, scale, log_mass)

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from .arguments import Int, Logits, Longs, Masks
+from .bits import count_bits
 from .primitives import GROUP, INF, shared, whole, widen
 from .row import Row, Window, fetch, in_window, load_maxima, reaches, values
 from .walk import list_groups, listed_groups
@@ -57,26 +58,18 @@ def _list_ids(index: tl.tensor, vocab: tl.tensor, masks: Masks) -> None:
         for part in tl.static_range(4):
             byte = tl.load(packed + word * 4 + part, word * 4 + part < size, 0)
             bits |= byte.to(tl.uint8, bitcast=True).to(tl.uint32) << 8 * part
-        found = _count_bits(bits)
+        found = count_bits(bits)
         place = count + tl.cumsum(found, 0) - found
         count += tl.sum(found, 0)
         for _ in range(tl.max(tl.minimum(found, masks.width - place), 0)):
             rest = bits & (bits - 1)
-            token = word * 32 + _count_bits((bits ^ rest) - 1)
+            token = word * 32 + count_bits((bits ^ rest) - 1)
             tl.store(ids + place, token, (bits != 0) & (place < masks.width))
             bits, place = rest, place + 1
     tl.store(masks.counts + index, count)
     for start in range(count, masks.width, _WORDS_AT_A_TIME):
         unused = start + tl.arange(0, _WORDS_AT_A_TIME)
         tl.store(ids + unused, -1, unused < masks.width)
-
-
-@triton.jit
-def _count_bits(x: tl.tensor) -> tl.tensor:
-    """The compiler knows this idiom, and the interpreter has no `popc`."""
-    x -= (x >> 1) & 0x55555555
-    x = (x & 0x33333333) + ((x >> 2) & 0x33333333)
-    return ((((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
 
 
 @triton.jit

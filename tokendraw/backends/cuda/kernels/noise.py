@@ -12,6 +12,7 @@ from .settings import Settings
 _SPREAD = tl.constexpr(MIX_MULTIPLIERS[0])
 _FIRST = tl.constexpr(MIX_MULTIPLIERS[1])
 _SECOND = tl.constexpr(MIX_MULTIPLIERS[2])
+_LOG_ERROR = tl.constexpr(2.0**-22)
 
 
 class Keys(NamedTuple):
@@ -42,17 +43,20 @@ def _mix(index: tl.tensor, a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def minus_log(v: tl.tensor, small: tl.tensor) -> tl.tensor:
-    """-log(1 - v) by a series where v is `small`, under 1/16, and elsewhere -log(v)."""
+def minus_log(v: tl.tensor, u: tl.tensor) -> tl.tensor:
+    """-log(u), where v is 1 - u: by a series near 0, and elsewhere by the logarithm.
+
+    Both err downwards, so the larger is the better. A choice by predicate would cost more: there
+    are few registers for those, and the compiler would then take a thread's tokens one by one.
+    """
     series = tl.fma(v, tl.fma(v, tl.fma(v, tl.fma(v, 0.2, 0.25), 1 / 3), 0.5), 1.0)
-    return tl.where(small, v * series, log2(v) * -LN2)
+    return tl.maximum(v * series, tl.fma(log2(u), -LN2, -_LOG_ERROR))
 
 
 @triton.jit
 def _exponential(word: tl.tensor) -> tl.tensor:
-    small = word < 2**28
-    nearer = tl.where(small, word, word ^ 0xFFFFFFFF)
-    return minus_log(tl.fma(nearer.to(tl.float32), 2.0**-32, 2.0**-33), small)
+    v = tl.fma(word.to(tl.float32), 2.0**-32, 2.0**-33)
+    return minus_log(v, tl.fma((word ^ 0xFFFFFFFF).to(tl.float32), 2.0**-32, 2.0**-33))
 
 
 @triton.jit
@@ -66,6 +70,7 @@ def least_noise(keys: Keys, group: tl.tensor) -> tl.tensor:
 def token_noise(keys: Keys, group: tl.tensor, lane: tl.tensor) -> tl.tensor:
     """E for token `lane` of `group`. The two broadcast against each other."""
     floor = _exponential(_mix(2 * group, keys.group_a, keys.group_b)) * (1 / GROUP)
-    leader = (_mix(2 * group + 1, keys.group_a, keys.group_b) >> 26).to(tl.int32)
+    leader = (_mix(2 * group + 1, keys.group_a, keys.group_b) >> 26).to(tl.float32)
     excess = _exponential(_mix(group * GROUP + lane, keys.token_a, keys.token_b))
-    return floor + tl.where(lane == leader, 0.0, excess)
+    follows = tl.minimum(tl.abs(lane.to(tl.float32) - leader), 1.0)
+    return tl.fma(excess, follows, floor)

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from ....interface import limits
+from ..spec import THREADS
 
 GROUP = tl.constexpr(limits.GROUP)
 INF = tl.constexpr(float("inf"))
@@ -13,6 +14,7 @@ NO_GROUP = tl.constexpr(limits.MAX_VOCAB_SIZE // limits.GROUP)  # past every voc
 LN2 = tl.constexpr(0.6931471805599453)
 LOG2E = tl.constexpr(1.4426950408889634)
 SMALLEST_NORMAL = tl.constexpr(2.0**-126)
+_THREADS = tl.constexpr(THREADS)
 
 # For large stages, which take and return scalars only. Triton's time to compile a function grows
 # with the cube of its size, so these are called and not inlined. Each must begin and end with a
@@ -25,6 +27,8 @@ if triton.knobs.runtime.interpret:
     @triton.jit
     def pinned(x: tl.tensor) -> tl.tensor:
         return x
+
+    copied = pinned
 
     @triton.jit
     def log2(x: tl.tensor) -> tl.tensor:
@@ -47,6 +51,11 @@ else:
         Most loops here run once, and what the compiler hoists only fills the registers.
         """
         return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, False, 1)
+
+    @triton.jit
+    def copied(x: tl.tensor) -> tl.tensor:
+        """As `pinned`, but it may be moved, and so never costs a change of layout."""
+        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, True, 1)
 
     @triton.jit
     def log2(x: tl.tensor) -> tl.tensor:
@@ -88,6 +97,20 @@ else:
 
 
 @triton.jit
+def pause(nanoseconds: tl.tensor) -> None:
+    tl.inline_asm_elementwise(
+        "{ .reg .pred p; .reg .b32 start, now; mov.u32 start, %globaltimer_lo; "
+        "AGAIN: nanosleep.u32 200; mov.u32 now, %globaltimer_lo; sub.u32 $0, now, start; "
+        "setp.lt.u32 p, $0, $1; @p bra AGAIN; }",
+        "=&r,r",
+        [nanoseconds],
+        tl.int32,
+        False,
+        1,
+    )
+
+
+@triton.jit
 def widen(x: tl.tensor) -> tl.tensor:
     """To float32, exactly: the interpreter's own cast from bfloat16 misreads subnormals."""
     if x.dtype == tl.bfloat16:
@@ -98,11 +121,27 @@ def widen(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def highest(x: tl.tensor) -> tl.tensor:
+    """Of float32s that fill the threads, or NaN. A warp compares integers in one instruction."""
+    x = max_or_nan(tl.reshape(x, (x.shape[0] // _THREADS, _THREADS)), 0)
+    rank = tl.where(x != x, NO_ID, _ordered(x.to(tl.int32, bitcast=True)))
+    return _ordered(tl.max(rank, 0)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _ordered(bits: tl.tensor) -> tl.tensor:
+    """From a float's bits to an integer of the same order, and back."""
+    return bits ^ ((bits >> 31) & NO_ID)
+
+
+@triton.jit
 def group_sums(x: tl.tensor) -> tl.tensor:
     """Sum [groups, 64] pair by pair, so that every variant rounds alike."""
     x = tl.reshape(x, (x.shape[0], 2, 2, 2, 2, 2, 2))
-    for axis in tl.static_range(6, 0, -1):
+    for axis in tl.static_range(6, 3, -1):
         x = tl.sum(x, axis)
+    for _ in tl.static_range(3):
+        x = tl.sum(x, 1)
     return x
 
 
@@ -150,14 +189,13 @@ def rounded_up(exact: tl.tensor) -> tl.tensor:
 def pack(value: tl.tensor, token: tl.tensor) -> tl.tensor:
     """An integer that is larger for a higher value, and then for a lower id."""
     bits = (value + 0.0).to(tl.int32, bitcast=True)  # -0.0 + 0.0 is 0.0
-    rank = bits ^ ((bits >> 31) & NO_ID)
-    return (rank.to(tl.int64) << 32) | (token ^ NO_ID).to(tl.uint32).to(tl.int64)
+    return (_ordered(bits).to(tl.int64) << 32) | (token ^ NO_ID).to(tl.uint32).to(tl.int64)
 
 
 @triton.jit
 def unpack(packed: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     rank = (packed >> 32).to(tl.int32)
-    return (rank ^ ((rank >> 31) & NO_ID)).to(tl.float32, bitcast=True), packed.to(tl.int32) ^ NO_ID
+    return _ordered(rank).to(tl.float32, bitcast=True), packed.to(tl.int32) ^ NO_ID
 
 
 @triton.jit

@@ -1,19 +1,49 @@
 """From one row's group summaries to its token, its status and its reports."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
 from .arguments import DraftLogits, Extras, Masks, Reports, Results
 from .choose import draw_token
-from .columns import STATUS
+from .columns import PURPOSE, STATUS
 from .floors import sigma_floor
 from .logprobs import blank_logprobs, report_logprobs
 from .masks import report_mask
-from .primitives import INF, max_or_nan, real, whole
-from .race import first_in_order
-from .row import Cut, Row, Window, from_top, is_ahead, load_summaries, logit_of
-from .scan import Job
+from .noise import noise_keys
+from .primitives import INF, highest, real, shared, whole
+from .race import dealt, first_in_order, line_up, no_field
+from .row import Cut, Row, Window, from_top, is_ahead, load_summaries, logit_of, summaries_of
+from .scan import Job, amend_row
+from .scores import Noise
 from .support import Support, find_support, only
+
+
+class Outputs(NamedTuple):
+    results: Results
+    reports: Reports
+    masks: Masks
+
+
+@shared
+def resolve_apart(
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    unamended: tl.tensor,
+    has_draft: tl.tensor,
+    extras: Extras,
+    draft_logits: DraftLogits,
+    outputs: Outputs,
+    SPEC: tl.constexpr,
+) -> None:
+    """`resolve`, kept apart so that the direct route has the registers to itself."""
+    tl.debug_barrier()
+    if SPEC.sparse_edits and unamended:
+        amend_row(row, job, SPEC)
+    resolve(index, row, job, has_draft, extras, draft_logits, outputs, SPEC)
+    tl.debug_barrier()
 
 
 @triton.jit
@@ -24,15 +54,20 @@ def resolve(
     has_draft: tl.tensor,
     extras: Extras,
     draft_logits: DraftLogits,
-    results: Results,
-    reports: Reports,
-    masks: Masks,
+    outputs: Outputs,
     SPEC: tl.constexpr,
 ) -> None:
-    plan = job.plan
+    plan, results, reports = job.plan, outputs.results, outputs.reports
     maxima = load_summaries(job.scratch.maxima, row, plan.valid, -INF, SPEC)
-    masses = load_summaries(job.scratch.masses, row, plan.valid & plan.weighed, 0.0, SPEC)
-    peak = max_or_nan(maxima, 0)
+    # The noise needs no summary, so it is worked out while those are on their way.
+    purpose = tl.where(has_draft, PURPOSE.DRAW_AFTER_REJECTION, PURPOSE.DRAW)
+    noise = Noise(noise_keys(job.settings, purpose), job.mark)
+    field, masses = no_field(maxima), tl.zeros_like(maxima)
+    if SPEC.lean and plan.valid & ~plan.greedy & ~plan.shortlisted:
+        if plan.weighed:
+            masses = summaries_of(job.scratch.masses, row, dealt(SPEC), True, 0.0, SPEC)
+        field = line_up(row, job, noise, SPEC)
+    peak = highest(maxima)
     status = tl.where(peak != peak, STATUS.NAN, tl.where(peak == -INF, STATUS.EMPTY, STATUS.OK))
     status = tl.where(plan.valid, status, tl.where(job.settings.padding, STATUS.OK, STATUS.INVALID))
     if SPEC.logprobs:
@@ -54,6 +89,8 @@ def resolve(
                 job,
                 maxima,
                 masses,
+                noise,
+                field,
                 peak,
                 floor,
                 support,
@@ -70,7 +107,7 @@ def resolve(
     tl.store(results.tokens + index, token)
     tl.store(results.statuses + index, status)
     if SPEC.masks:
-        report_mask(index, row, window, masks, SPEC)
+        report_mask(index, row, window, outputs.masks, SPEC)
 
 
 @triton.jit

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from ..spec import THREADS
 from .edits import Edits, apply_bans, apply_sparse_edits, fetch_counts
 from .primitives import (
     GROUP,
@@ -15,11 +16,12 @@ from .primitives import (
     pinned,
     real,
     rounded_up,
-    shared,
     tokens_of,
     whole,
     widen,
 )
+
+_THREADS = tl.constexpr(THREADS)
 
 
 class Row(NamedTuple):
@@ -122,7 +124,9 @@ def fetch_logits(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
 def fetch(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> Fetched:
     """Start loading these groups, [groups, 64], for `values`. NO_GROUP loads nothing."""
     logits = fetch_logits(row, group, SPEC)
-    return Fetched(logits, fetch_counts(row.edits, group) if SPEC.penalties else logits)
+    return Fetched(
+        logits, fetch_counts(row.edits, group, tokens_of(group)) if SPEC.penalties else logits
+    )
 
 
 @triton.jit
@@ -140,43 +144,37 @@ def unedited_values(
 def values(row: Row, group: tl.tensor, fetched: Fetched, SPEC: tl.constexpr) -> tl.tensor:
     """Fetched logits in float32 and edited, with -inf past the vocabulary."""
     x = unedited_values(row, group, fetched.logits, SPEC)
+    return _edited(row, group, tokens_of(group), x, fetched.counts, SPEC)
+
+
+@triton.jit
+def _edited(
+    row: Row,
+    group: tl.tensor,
+    token: tl.tensor,
+    x: tl.tensor,
+    counts: tl.tensor,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
     if SPEC.sparse_edits:
-        x = apply_sparse_edits(row.edits, group, x, fetched.counts, SPEC)
+        x = apply_sparse_edits(row.edits, group, token, x, counts, SPEC)
     if SPEC.bans:
-        x = apply_bans(row.edits, group, x)
+        x = apply_bans(row.edits, group, token, x)
     return x
 
 
 @triton.jit
 def logits_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     """The edited logits of a list of tokens. An id past the vocabulary gets -inf."""
-    if SPEC.edited:
-        x = values(row, token >> 6, fetch(row, token >> 6, SPEC), SPEC)
-        own = tl.arange(0, GROUP)[None, :] == (token & (GROUP - 1))[:, None]
-        logit = tl.max(tl.where(own, x, -INF), 1)
-    else:
-        inside = held(token, row.start, row.stop, SPEC)
-        logit = widen(tl.load(row.logits + token * row.stride, inside, -INF))
-    return logit
+    inside = held(token, row.start, row.stop, SPEC)
+    fetched = tl.load(row.logits + token * row.stride, inside, -INF)
+    counts = fetch_counts(row.edits, token >> 6, token) if SPEC.penalties else fetched
+    return _edited(row, token >> 6, token, widen(fetched), counts, SPEC)
 
 
 @triton.jit
 def logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
-    if SPEC.edited:
-        logit = _edited_logit_of(row, token, SPEC)
-    elif SPEC.sliced:
-        logit = logits_of(row, token, SPEC)
-    else:
-        logit = widen(tl.load(row.logits + token * row.stride))
-    return logit
-
-
-@shared
-def _edited_logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
-    tl.debug_barrier()
-    found = tl.max(logits_of(row, token + tl.zeros((1,), tl.int32), SPEC), 0)
-    tl.debug_barrier()
-    return found
+    return logits_of(row, token, SPEC)
 
 
 @triton.jit
@@ -214,9 +212,12 @@ def in_window(x: tl.tensor, group: tl.tensor, window: Window, HAS_START: tl.cons
 @triton.jit
 def reaches(maxima: tl.tensor, cut: Cut) -> tl.tensor:
     """Which groups may hold a token ahead of the cut."""
-    return is_ahead(
-        maxima, tl.arange(0, maxima.shape[0]), Cut(cut.logit, ((cut.token - 1) >> 6) + 1)
-    )
+    return groups_reach(maxima, tl.arange(0, maxima.shape[0]), cut)
+
+
+@triton.jit
+def groups_reach(maxima: tl.tensor, group: tl.tensor, cut: Cut) -> tl.tensor:
+    return is_ahead(maxima, group, Cut(cut.logit, ((cut.token - 1) >> 6) + 1))
 
 
 @triton.jit
@@ -224,16 +225,32 @@ def load_summaries(
     part: tl.tensor, row: Row, stored: tl.tensor, other: tl.constexpr, SPEC: tl.constexpr
 ) -> tl.tensor:
     """The row's run in a part of the scratch, or `other` throughout if it was not `stored`."""
-    group = tl.arange(0, SPEC.groups)
-    stop = tl.where(stored, tl.cdiv(row.stop, GROUP) if SPEC.sliced else row.groups, 0)
-    loaded = tl.load(part + row.summaries + group, held(group, row.start >> 6, stop, SPEC), other)
-    # A bound known at compile time lets the compiler drop the work on most of the unused groups.
-    return tl.where(group < SPEC.capacity, loaded, other)
+    return summaries_of(part, row, tl.arange(0, SPEC.groups), stored, other, SPEC)
+
+
+@triton.jit
+def summaries_of(
+    part: tl.tensor,
+    row: Row,
+    group: tl.tensor,
+    stored: tl.tensor,
+    other: tl.constexpr,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """The same in another order, which moves groups only within runs of 256."""
+    # Bounds that are known at compile time spare most runs a test, and the unused ones all work.
+    place = tl.arange(0, SPEC.groups)
+    inside = held(group, row.start >> 6, tl.cdiv(row.stop, GROUP), SPEC)
+    if not SPEC.sliced:
+        inside |= place < SPEC.capacity - _THREADS
+    inside &= tl.zeros_like(place) + stored != 0
+    loaded = tl.load(part + row.summaries + group, inside, other)
+    return tl.where(place < SPEC.capacity, loaded, other)
 
 
 @triton.jit
 def load_maxima(row: Row, SPEC: tl.constexpr) -> tl.tensor:
-    return load_summaries(row.maxima, row, row.groups > 0, -INF, SPEC)
+    return load_summaries(row.maxima, row, True, -INF, SPEC)
 
 
 @triton.jit

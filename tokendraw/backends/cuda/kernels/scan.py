@@ -6,14 +6,14 @@ import triton
 import triton.language as tl
 
 from .arguments import FeatureScratch, Scratch
-from .columns import USES
-from .edits import apply_bans, prefetch_edits, touched_groups
+from .edits import SPARSE, apply_bans, prefetch_edits, touched_groups
 from .prefetch import prefetch_lines
 from .primitives import (
     GROUP,
     INF,
     LARGEST,
     NO_GROUP,
+    copied,
     group_sums,
     level_factors,
     log2,
@@ -21,6 +21,7 @@ from .primitives import (
     real,
     scatter,
     shared,
+    tokens_of,
     whole,
 )
 from .row import Row, fetch, values
@@ -29,7 +30,6 @@ from .tiles import fetch_tile, read_tile
 from .walk import list_groups, listed_groups
 from .watermark import LARGEST_BONUS, Mark, group_words, least_marked_noise
 
-_SPARSE = tl.constexpr(USES.PENALTIES | USES.BIAS | USES.DRY)
 _PREFETCHED_GROUPS = tl.constexpr(512)
 
 
@@ -58,24 +58,36 @@ def scan(row: Row, job: Job, fetched: tl.tensor, share: Share, SPEC: tl.constexp
     It goes backwards. Likely tokens have low ids, and so are still in the cache when reopened.
     """
     touched = whole(0)
-    if SPEC.sparse_edits and job.plan.valid & ((job.settings.uses & _SPARSE) != 0):
+    if SPEC.sparse_edits and job.plan.valid & ((row.edits.uses & SPARSE) != 0):
         touched = _list_touched(row, share, SPEC)
     for done in range(0, tl.where(job.plan.valid, share.last - share.first + 1, 0), SPEC.tile):
         first = share.last - done
         group = first + tl.arange(0, SPEC.tile)
-        following = tl.where(first > share.first, first - SPEC.tile, NO_GROUP)
-        x, maximum = read_tile(row, group, fetched, SPEC)
-        fetched = fetch_tile(row, following + tl.arange(0, SPEC.tile), SPEC)
+        current = fetched
+        if first > share.first:
+            fetched = fetch_tile(row, first - SPEC.tile, not SPEC.sliced, SPEC)
+        x, maximum = read_tile(row, group, current, SPEC)
         if SPEC.raw and job.plan.reported:
             if SPEC.edited:
                 _store(job.more.raw_maxima, row, group, maximum)
-            _report(row, job, group, x, maximum, real(1), SPEC)
+            # Unpacked anew: one `x` for both uses would take a register for each logit.
+            raw = (
+                read_tile(row, group, copied(current), SPEC)[0] if current.dtype == tl.int32 else x
+            )
+            _report(row, job, group, raw, maximum, real(1), SPEC)
         if SPEC.bans and (row.edits.has_bans != 0) | (row.edits.forced >= 0):
-            x = apply_bans(row.edits, group, x)
+            x = apply_bans(row.edits, group, tokens_of(group), x)
             maximum = max_or_nan(x, 1)
         _summarise(row, job, group, x, maximum, SPEC)
     if SPEC.sparse_edits and touched > 0:
         _amend(row, job, row.listed + share.first, touched, SPEC)
+
+
+@triton.jit
+def amend_row(row: Row, job: Job, SPEC: tl.constexpr) -> None:
+    """For a row that was scanned without its bias and penalties."""
+    touched = _list_touched(row, Share(whole(0), row.groups), SPEC)
+    _amend(row, job, row.listed, touched, SPEC)
 
 
 @triton.jit
@@ -150,7 +162,9 @@ def _report(
 @triton.jit
 def _levels(x: tl.tensor, maximum: tl.tensor, temperature: tl.tensor) -> tl.tensor:
     unit, factor = level_factors(temperature, real(INF))
-    return tl.fma(x, unit, (-maximum * unit)[:, None]) * factor
+    # Spread by way of three axes, or Triton may shuffle all of `x` into the maxima's layout.
+    offset = tl.broadcast_to((-maximum * unit)[:, None, None], (x.shape[0], GROUP // 2, 2))
+    return tl.fma(x, unit, tl.reshape(offset, x.shape)) * factor
 
 
 @triton.jit

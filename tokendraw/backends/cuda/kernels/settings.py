@@ -23,7 +23,7 @@ from .columns import INTEGER, REAL, USES
 from .primitives import LARGEST, real, whole
 
 _MAX_COUNTER = tl.constexpr(limits.MAX_COUNTER)
-_LARGEST_SHORTLISTED_K = tl.constexpr(100)  # on a model's logits, its candidates fit the list
+LARGEST_SHORTLISTED_K = tl.constexpr(100)  # on a model's logits, its candidates fit the list
 
 
 class Settings(NamedTuple):
@@ -143,7 +143,7 @@ def make_plan(
     greedy = ((settings.temperature == 0) | (settings.top_k == 1) | (settings.top_p == 0)) & ~exact
     truncated = (settings.top_k < vocab) | (settings.top_p < 1)
     judged = truncated & ~greedy & ~exact
-    shortlisted = judged & (settings.top_k <= _LARGEST_SHORTLISTED_K)
+    shortlisted = judged & (settings.top_k <= LARGEST_SHORTLISTED_K)
     supported, reported = exact, logprobs >= 0
     if SPEC.masks:
         supported = valid

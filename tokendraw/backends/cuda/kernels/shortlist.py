@@ -1,14 +1,40 @@
 """The draw under a small top-k: gather the few candidates, sort them, and hash only those."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
+from .floors import min_p_floor
+from .gather import ABSENT, gather_from
 from .judge import top_p_share
-from .primitives import INF, NO_ID, from_fixed, to_fixed, unpack, whole
-from .row import Cut, Row, Scale, from_top, level, weight
+from .primitives import INF, NO_ID, pack, real, shared, unpack, whole
+from .row import Cut, Row, Scale, from_top, level, load_maxima, logits_of, make_scale, weight
+from .scan import Job
 from .scores import Noise, best_of, score
+from .search import find_band, select
 from .settings import Settings
-from .survey import CANDIDATES, GATHER, by_logit, load_candidates, sort_candidates, survey
+from .survey import CANDIDATES, GATHER, NARROW, by_logit, load_candidates, sort_candidates, survey
+
+_UNIT = tl.constexpr(2.0**24)  # the peak's mass: what is ahead of any candidate then fits 32 bits
+_MOST_GROUPS = tl.constexpr(100)  # on a model's logits, their tokens fit the list
+
+
+class Scales(NamedTuple):
+    """What follows from a row's peak."""
+
+    filters: Scale
+    draw: Scale
+    last_floor: tl.tensor  # min-p's, which some orders apply after top-p
+
+
+@triton.jit
+def make_scales(job: Job, peak: tl.tensor, floor: tl.tensor) -> Scales:
+    return Scales(
+        make_scale(peak, job.filters.temperature),
+        make_scale(peak, job.settings.temperature),
+        min_p_floor(job, peak, floor),
+    )
 
 
 @triton.jit
@@ -16,27 +42,92 @@ def draw_from_shortlist(
     row: Row,
     settings: Settings,
     maxima: tl.tensor,
-    filter_scale: Scale,
-    scale: Scale,
+    scales: Scales,
     floor: tl.tensor,
-    last_floor: tl.tensor,
     noise: Noise,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """The token, or -1 if too many reach `floor`. `last_floor` applies after top-p."""
-    window = from_top(Cut(floor, whole(NO_ID)))
-    count = survey(row, maxima, scale, window, by_logit(window), GATHER, SPEC).tokens
-    winner = whole(-1)
-    if count <= CANDIDATES:
-        sort_candidates(row, count)
-        x, tag = unpack(load_candidates(row, count))
-        rank = tl.arange(0, CANDIDATES)
-        kept = rank < tl.minimum(count, settings.top_k)
-        if settings.top_p < 1:
-            mass = to_fixed(tl.where(kept, weight(x, filter_scale), 0.0))
-            limit = top_p_share(settings.top_p) * from_fixed(tl.sum(mass, 0))
-            kept &= (from_fixed(tl.cumsum(mass, 0) - mass) < limit) | (rank == 0)
-        x = tl.where(kept & (x >= last_floor), x, -INF)
-        scores = score(x, level(x, scale), tag >> 1, scale, noise, SPEC)
-        winner = best_of(scores, tag >> 1, SPEC)[1]
-    return winner
+    token, count = gather_from(row, maxima, floor, SPEC)
+    if count > CANDIDATES:
+        count = _gather_first(row, scales.draw, floor, settings.top_k, SPEC)
+        tag = unpack(load_candidates(row, count))[1]
+        token = tl.where(tl.arange(0, CANDIDATES) < count, tag >> 1, ABSENT)
+    x, token = in_order(row, logits_of(row, token, SPEC), token, count)
+    return draw_in_order(x, token, settings, scales, None, noise, SPEC)
+
+
+@shared
+def _gather_first(
+    row: Row, scale: Scale, floor: tl.tensor, k: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    """Exactly the first k, where ties or crowded groups bring too many to the floor."""
+    tl.debug_barrier()
+    window, endless = from_top(Cut(floor, whole(NO_ID))), real(INF)
+    band = find_band(row, scale, window, by_logit(window), k, endless, endless, NARROW, SPEC)
+    last = select(row, band, scale, by_logit(window), k, endless).last
+    first_k = from_top(Cut(last.logit, last.token + 1))
+    found = survey(
+        row, load_maxima(row, SPEC), scale, first_k, by_logit(window), GATHER | NARROW, SPEC
+    )
+    tl.debug_barrier()
+    return found.tokens
+
+
+@triton.jit
+def draw_from_nucleus(
+    row: Row,
+    settings: Settings,
+    maxima: tl.tensor,
+    scales: Scales,
+    winner: Cut,
+    mass: tl.tensor,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """For top-p alone, out of a known `mass`: list down to a race's winner, or else return -1.
+
+    If top-p keeps the winner, it wins there again; and if not, all that top-p keeps is listed.
+    """
+    drawn = whole(-1)
+    if tl.sum((maxima >= winner.logit).to(tl.int32), 0) <= _MOST_GROUPS:
+        token, count = gather_from(row, maxima, winner.logit, SPEC)
+        if count <= CANDIDATES:
+            x, token = in_order(row, logits_of(row, token, SPEC), token, count)
+            drawn = draw_in_order(x, token, settings, scales, mass, noise, SPEC)
+    return drawn
+
+
+@triton.jit
+def in_order(
+    row: Row, x: tl.tensor, token: tl.tensor, count: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Sort the first `count` of these logits and their distinct ids. The rest become -inf."""
+    place = tl.arange(0, CANDIDATES)
+    tl.debug_barrier()  # what was there has been read
+    tl.store(row.candidates + place, pack(x, token), place < count)
+    sort_candidates(row, count)
+    x, token = unpack(load_candidates(row, count))
+    return tl.where(place < count, x, -INF), token
+
+
+@triton.jit
+def draw_in_order(
+    x: tl.tensor,
+    token: tl.tensor,
+    settings: Settings,
+    scales: Scales,
+    mass: tl.tensor | None,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """Top-p takes its share of `mass`, or of what top-k keeps if that is None."""
+    rank = tl.arange(0, CANDIDATES)
+    kept = rank < settings.top_k
+    if settings.top_p < 1:
+        weights = tl.fma(tl.where(kept, weight(x, scales.filters), 0.0), _UNIT, 0.5).to(tl.uint32)
+        total = tl.sum(weights, 0).to(tl.float32) if mass is None else mass * _UNIT
+        ahead = (tl.cumsum(weights, 0) - weights).to(tl.float32)
+        kept &= (ahead < top_p_share(settings.top_p) * total) | (rank == 0)
+    x = tl.where(kept & (x >= scales.last_floor), x, -INF)
+    scores = score(x, level(x, scales.draw), token, scales.draw, noise, SPEC)
+    return best_of(scores, token, SPEC)[1]

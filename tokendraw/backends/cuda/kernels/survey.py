@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from ..spec import THREADS
+from .bits import count_greater
 from .primitives import (
     INF,
     LARGEST,
@@ -149,14 +150,15 @@ def sort_candidates(row: Row, count: tl.tensor) -> None:
 
 @triton.jit
 def _rank(candidates: tl.tensor, count: tl.tensor, SIZE: tl.constexpr) -> None:
-    """The fewer there are, the more threads share each one's comparisons."""
+    """Four threads share each one's comparisons."""
     place = tl.arange(0, SIZE)
     own = tl.load(candidates + place, place < count, _UNDER_ALL)
-    ahead = tl.zeros((32, SIZE), tl.int32)
+    ahead = tl.zeros((SIZE, 4), tl.int32)
     for start in range(0, count, 32):
-        others = tl.load(candidates + start + tl.arange(0, 32))
-        ahead += (others[:, None] > own[None, :]).to(tl.int32)
-    rank = tl.sum(ahead, 0)
+        for part in tl.static_range(0, 32, 4):
+            others = tl.load(candidates + start + (part + tl.arange(0, 4)))
+            ahead = count_greater(ahead, others[None, :], own[:, None])
+    rank = tl.sum(ahead, 1)
     tl.debug_barrier()
     scatter(candidates, tl.where(place < count, rank, count), own, count)
 

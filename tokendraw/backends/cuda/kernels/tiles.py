@@ -11,16 +11,24 @@ _FLOAT16_NOTHING = tl.constexpr(0xFC00FC00 - 2**32)
 
 
 @triton.jit
-def fetch_tile(row: Row, group: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+def fetch_tile(row: Row, first: tl.tensor, WHOLE: tl.constexpr, SPEC: tl.constexpr) -> tl.tensor:
+    """Start loading the tile from the group `first` on. WHOLE says that the row has all of it."""
     DTYPE: tl.constexpr = row.logits.dtype.element_ty
     if SPEC.aligned and not SPEC.ragged and tl.float32 != DTYPE:
-        pair = group[:, None] * (GROUP // 2) + tl.arange(0, GROUP // 2)[None, :]
-        NOTHING: tl.constexpr = _BFLOAT16_NOTHING if tl.bfloat16 == DTYPE else _FLOAT16_NOTHING
-        pairs = row.logits.to(tl.pointer_type(tl.int32))
-        inside = held(pair, (row.start >> 3) * 4, (row.stop >> 3) * 4, SPEC)
-        fetched = tl.load(pairs + pair, inside, NOTHING)
+        # A thread gets 16 bytes of each half, so that only four share a group's reductions.
+        within = tl.arange(0, 2)[:, None] * (GROUP // 4) + tl.arange(0, GROUP // 4)[None, :]
+        place = tl.arange(0, SPEC.tile)[:, None, None] * (GROUP // 2) + within[None, :, :]
+        pairs = row.logits.to(tl.pointer_type(tl.int32)) + first * (GROUP // 2) + place
+        # Logits leave the cache first, so that the summaries are never written out to memory.
+        if WHOLE:
+            fetched = tl.load(pairs, eviction_policy="evict_first")
+        else:
+            NOTHING: tl.constexpr = _BFLOAT16_NOTHING if tl.bfloat16 == DTYPE else _FLOAT16_NOTHING
+            pair = first * (GROUP // 2) + place
+            inside = held(pair, (row.start >> 3) * 4, (row.stop >> 3) * 4, SPEC)
+            fetched = tl.load(pairs, inside, NOTHING, eviction_policy="evict_first")
     else:
-        fetched = fetch_logits(row, group, SPEC)
+        fetched = fetch_logits(row, first + tl.arange(0, SPEC.tile), SPEC)
     return fetched
 
 
@@ -31,6 +39,7 @@ def read_tile(
     """The unedited logits in float32, and each group's maximum or NaN."""
     DTYPE: tl.constexpr = row.logits.dtype.element_ty
     if fetched.dtype == tl.int32:
+        fetched = tl.reshape(fetched, (group.shape[0], GROUP // 2))
         low, high = _halves(fetched, DTYPE)
         x = tl.reshape(tl.join(low, high), (group.shape[0], GROUP))
     else:

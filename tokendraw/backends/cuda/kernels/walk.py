@@ -1,24 +1,40 @@
-"""Lists the groups that a stage has to open, so that it can go through them in full tiles."""
+"""Lists the groups or the tokens that a stage wants, so that it can take them in full tiles."""
 
 import triton
 import triton.language as tl
 
 from ..spec import THREADS
-from .primitives import NO_GROUP, scatter
+from .bits import count_bits, scatter_bits
+from .primitives import NO_GROUP
 
 _THREADS = tl.constexpr(THREADS)
 
 
 @triton.jit
+def list_bits(
+    listed: tl.tensor, room: tl.tensor, bits: tl.tensor, first: tl.tensor, STEP: tl.constexpr
+) -> tl.tensor:
+    """For words [n, THREADS], list `first + b * STEP` for each set bit b. Return how many are set.
+
+    The order is fixed, but not ascending. If they outnumber `room`, the list is of no use.
+    """
+    counts = count_bits(bits)
+    by_thread = tl.sum(counts, 0)
+    place = (tl.cumsum(by_thread, 0) - by_thread)[None, :] + tl.cumsum(counts, 0) - counts
+    scatter_bits(listed, place, tl.where(place + counts <= room, bits, 0), first, STEP)
+    return tl.sum(by_thread, 0)
+
+
+@triton.jit
 def list_groups(listed: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    """Store the wanted groups' numbers, in a fixed but not ascending order; return how many."""
-    flags = tl.reshape(wanted.to(tl.int32), (wanted.shape[0] // _THREADS, _THREADS))
-    by_thread = tl.sum(flags, 0)
-    place = (tl.cumsum(by_thread, 0) - by_thread)[None, :] + tl.cumsum(flags, 0) - 1
-    count = tl.sum(by_thread, 0)
-    group = tl.reshape(tl.arange(0, wanted.shape[0]), flags.shape).to(tl.int16)
+    """Store the wanted groups' numbers, and return how many there are."""
+    EACH: tl.constexpr = wanted.shape[0] // _THREADS
+    BITS: tl.constexpr = 32 if EACH > 32 else EACH
+    flags = tl.reshape(wanted.to(tl.int32), (EACH // BITS, BITS, _THREADS))
+    bits = tl.sum(flags << tl.arange(0, BITS)[None, :, None], 1)
+    first = tl.arange(0, EACH // BITS)[:, None] * (BITS * _THREADS) + tl.arange(0, _THREADS)
     tl.debug_barrier()  # the last list has been read
-    scatter(listed, tl.where(flags != 0, place, NO_GROUP), group, NO_GROUP)
+    count = list_bits(listed, NO_GROUP, bits, first, _THREADS)
     tl.debug_barrier()
     return count
 

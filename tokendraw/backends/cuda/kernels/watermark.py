@@ -90,6 +90,5 @@ def log_marked_noise(word: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     if SPEC.float64:
         logarithm = tl.log(-tl.log(u.to(tl.float64))) * tl.full((), LOG2E, tl.float64)
     else:
-        small = u > 15 / 16
-        logarithm = log2(minus_log(tl.where(small, 1.0 - u, u), small))
+        logarithm = log2(minus_log(1.0 - u, u))
     return logarithm
