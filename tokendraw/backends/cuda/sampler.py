@@ -17,7 +17,7 @@ from .grid import Grid, spread, staggered
 from .kernels.drafts import REQUESTS_AT_A_TIME
 from .launch import Launch, address, launcher, load
 from .spec import Spec
-from .variants import BULK_ROWS, Key, variants
+from .variants import Key, variants
 from .workspace import Workspace
 
 _NO_FEATURES = (None,) * 6
@@ -110,7 +110,7 @@ class CudaSampler:
     def _lay_out(self, key: tuple, logits: Tensor) -> Layout:
         count, vocab_size = len(logits), self.config.vocab_size
         wanted = Key("draw", logits.dtype, packing.is_aligned(logits, vocab_size))
-        if count >= BULK_ROWS and wanted._replace(bulk=True) in self._variants:
+        if count >= self._spec.bulk_rows and wanted._replace(bulk=True) in self._variants:
             wanted = wanted._replace(bulk=True)
         spec = self._variants[wanted].spec
         grid = spread(self.device, count, vocab_size, spec.tile)

@@ -10,6 +10,7 @@ from ...interface.limits import GROUP
 
 THREADS = 256
 ALIGNED_GROUPS = 16  # a row's summaries start on 64 bytes, so that warps write whole sectors
+_BULK_GROUPS = 49_152
 # The steps of `kernels.support`. "first" finds the highest token that typical-p has left.
 STAGES = (
     "min_p",
@@ -51,7 +52,7 @@ class Spec:
     compiled: bool = False  # and not interpreted
     hopper: bool = False  # or later: it may prefetch, and start as the kernel before it ends
     tile: int = 128  # groups that a scan reads at a time
-    lanes: int = 32  # groups that a race opens at a time
+    lanes: int = 32  # groups that a race opens at a time: eight threads to each
     span: int = 64  # groups that any other walk opens at a time
 
     @classmethod
@@ -98,6 +99,11 @@ class Spec:
         if self.ragged or self.capacity == THREADS:
             return 0
         return 128 if self.watermark else 0 if self.featured else 256
+
+    @property
+    def bulk_rows(self) -> int:
+        """The least batch for that tile."""
+        return 128 if self.watermark else -(-_BULK_GROUPS // self.capacity)
 
     @property
     def sparse_edits(self) -> bool:

@@ -52,7 +52,6 @@ KERNELS = {
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
 _ALWAYS_PASSED = ("logits", "rows", "scratch", "results")  # fewer arguments launch sooner
 _WAITING = ("draw", "prepare")  # they call `gdc_wait` before they touch memory
-BULK_ROWS = 128
 _REGISTERS = 128  # lets two programs share a multiprocessor
 
 
@@ -81,7 +80,7 @@ class Variant:
     kernel: str
     spec: Spec = Spec()  # noqa: RUF009  (it is frozen)
     dtype: torch.dtype | None = None
-    bulk: bool = False  # for batches of at least BULK_ROWS
+    bulk: bool = False  # for batches of at least `spec.bulk_rows`
 
     def __str__(self) -> str:
         if self.dtype is None:
@@ -142,13 +141,23 @@ def commit_variant(history: bool, penalties: bool) -> Variant:
 
 
 def variants(config: SamplerConfig) -> Mapping[Key, Variant]:
-    return _variants(Spec.of(config), tuple(config.dtypes), config.max_rows >= BULK_ROWS)
+    spec = Spec.of(config)
+    return _variants(spec, tuple(config.dtypes), config.max_rows >= spec.bulk_rows)
+
+
+def _tile(spec: Spec, dtype: torch.dtype, aligned: bool) -> int:
+    """What has a bulk variant for its large batches can spread its small ones more thinly."""
+    has_bulk = spec.bulk_tile and aligned and dtype.itemsize == 2
+    return min(spec.tile, 64) if has_bulk else spec.tile
 
 
 @lru_cache  # `tokendraw.sample` makes a sampler for each call
 def _variants(spec: Spec, dtypes: tuple[torch.dtype, ...], bulk: bool) -> Mapping[Key, Variant]:
     layouts = [(dtype, aligned) for dtype in dtypes for aligned in (True, False)]
-    found = [Variant("draw", replace(spec, aligned=aligned), dtype) for dtype, aligned in layouts]
+    found = [
+        Variant("draw", replace(spec, aligned=aligned, tile=_tile(spec, dtype, aligned)), dtype)
+        for dtype, aligned in layouts
+    ]
     if bulk and spec.bulk_tile:
         larger = replace(spec, aligned=True, tile=spec.bulk_tile)
         found += [

@@ -7,7 +7,7 @@ from .arguments import DraftLogits, Extras
 from .floors import top_k_floor
 from .judge import Bracket, first_bracket, is_in_nucleus, is_plainly_kept, judge
 from .primitives import LARGEST, NO_ID, real, shared, whole
-from .race import Field, race_apart, race_with
+from .race import Field, race, race_apart
 from .rejection import Proposal, judge_draft, no_proposal
 from .row import (
     Cut,
@@ -60,7 +60,7 @@ def draw_token(
     if plan.shortlisted:
         token = draw_from_shortlist(row, settings, maxima, scales, floor, noise, SPEC)
     elif SPEC.lean:
-        token = race_with(row, field, scale, noise, window, proposal, draft_logits, SPEC)
+        token = race(row, field, scale, noise, window, proposal, draft_logits, SPEC)
         if plan.judged:
             winner = Cut(logit_of(row, token, SPEC), token)
             kept = is_in_nucleus(settings, field.maxima, masses, scales.filters, winner)

@@ -104,22 +104,6 @@ def no_field(like: tl.tensor) -> Field:
     return Field(tl.zeros_like(like), tl.zeros_like(like))
 
 
-@triton.jit
-def race(
-    row: Row,
-    job: Job,
-    maxima: tl.tensor,
-    scale: Scale,
-    noise: Noise,
-    window: Window,
-    proposal: Proposal,
-    draft_logits: DraftLogits,
-    SPEC: tl.constexpr,
-) -> tl.tensor:
-    field = line_up(row, job, noise, SPEC)
-    return race_with(row, field, scale, noise, window, proposal, draft_logits, SPEC)
-
-
 @shared
 def race_apart(
     row: Row,
@@ -133,13 +117,13 @@ def race_apart(
 ) -> tl.tensor:
     tl.debug_barrier()
     field = line_up(row, job, noise, SPEC)
-    token = race_with(row, field, scale, noise, window, proposal, draft_logits, SPEC)
+    token = race(row, field, scale, noise, window, proposal, draft_logits, SPEC)
     tl.debug_barrier()
     return token
 
 
 @triton.jit
-def race_with(
+def race(
     row: Row,
     field: Field,
     scale: Scale,

@@ -14,9 +14,9 @@ from ....interface.limits import GROUP
 from ....interface.result import SampleResult
 from ....interface.slices import Search, Stage, Support, Total, pack_stages
 from .. import packing
+from ..grid import spread
 from ..kernels.arguments import Rows
 from ..launch import Launch, address, address_or_null, launcher, load
-from ..sampler import _resident_programs
 from ..spec import Spec
 from ..variants import Variant, commit_variant
 from ..workspace import Workspace
@@ -88,14 +88,12 @@ class CudaSlice:
             self._launchers[key] = {n: launcher(v, self._device) for n, v in variants.items()}
         self._launch, self._count = self._launchers[key], count
 
-        tiles = max(1, -(-(stop - start // GROUP * GROUP) // (GROUP * self._spec.tile)))
-        tiles_per_part = min(tiles, -(-count * tiles // _resident_programs(self._device)))
-        parts = -(-tiles // tiles_per_part)
+        grid = spread(self._device, count, stop - start // GROUP * GROUP, self._spec.tile)
         self._logits = address(logits), *logits.stride()
-        self._rows = packing.rows(batch, self._config.vocab_size, parts, tiles_per_part)
+        self._rows = packing.rows(batch, self._config.vocab_size, grid)
         self._edits = packing.state(batch.state), packing.extras(batch), self._workspace.more
         self._prepare("prepare")
-        self._run("scan", Task(), parts=parts)
+        self._run("scan", Task(), parts=grid.parts)
 
     def likeliest(self, count: int) -> Tensor:
         out = self._empty(1 + count)

@@ -7,9 +7,9 @@ from ..kernels.arguments import Extras, FeatureScratch, Logits, Rows, Scratch, S
 from ..kernels.columns import PURPOSE
 from ..kernels.noise import noise_keys
 from ..kernels.primitives import INF, pack
-from ..kernels.race import race
+from ..kernels.race import line_up, race
 from ..kernels.rejection import no_proposal
-from ..kernels.row import level, load_maxima, logit_of, make_scale
+from ..kernels.row import level, logit_of, make_scale
 from ..kernels.scores import Noise, score
 from .arguments import NOTHING, Part, Task
 from .reading import load_window, make_job, open_slice
@@ -34,8 +34,9 @@ def race_kernel(
         job = make_job(index, settings, scratch, state, more, SPEC)
         # By the whole row's peak: scores are those of one device, and most slices lose early.
         scale = make_scale(window.start.logit, settings.temperature)
-        noise, maxima = Noise(noise_keys(settings, PURPOSE.DRAW), job.mark), load_maxima(row, SPEC)
-        token = race(row, job, maxima, scale, noise, window, no_proposal(scale), None, SPEC)
+        noise = Noise(noise_keys(settings, PURPOSE.DRAW), job.mark)
+        field = line_up(row, job, noise, SPEC)
+        token = race(row, field, scale, noise, window, no_proposal(scale), None, SPEC)
         entry = tl.full((), NOTHING, tl.int64)
         if token >= 0:
             x = logit_of(row, token, SPEC) + tl.zeros((1,), tl.float32)

@@ -103,5 +103,5 @@ def scan_kernel(
         tl.store(fact, NO_ID, (forced >= 0) & ((forced < part.start) | (forced >= part.stop)))
         tl.debug_barrier()
     row, settings = open_slice(index, logits, rows, scratch, state, extras, more, part, SPEC)
-    fetched = fetch_tile(row, share.last + tl.arange(0, SPEC.tile), SPEC)
+    fetched = fetch_tile(row, share.last, False, SPEC)
     scan(row, make_job(index, settings, scratch, state, more, SPEC), fetched, share, SPEC)
