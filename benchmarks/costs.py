@@ -4,6 +4,7 @@ python benchmarks/costs.py LOGITS.pt
 """
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
@@ -38,6 +39,14 @@ def growth(model_rows: Tensor) -> None:
     ):
         before, after = (sample_us(workload(model_rows, *sizes)) for sizes in (small, large))
         print(f"{name}: {before:.1f} to {after:.1f} us, {after / before:.1f} times")
+
+
+def top_p_parts(model_rows: Tensor) -> None:
+    """At 0.999999 the scan weighs every token as ever, but hardly a winner is in doubt."""
+    logits = make_logits("model", model_rows.cuda(), 256)
+    for top_p in (1, 0.999999, 0.9):
+        work = Workload(logits, [replace(SETTINGS["top-p"], top_p=top_p)] * 256)
+        print(f"top-p {top_p} at batch 256: {sample_us(work):.1f} us")
 
 
 def table_work(work: Workload) -> None:
@@ -88,6 +97,7 @@ def main() -> None:
         work = workload(model_rows, 256, 151_936, 1024, edits)
         memory(work)
         table_work(work)
+    top_p_parts(model_rows)
     growth(model_rows)
 
 

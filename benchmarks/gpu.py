@@ -20,7 +20,17 @@ from model_logits import resize
 from ours import Ours
 from timing import eager_us, graph_us
 from torch import Tensor
-from workload import DRAFTS, INPUTS, SETTINGS, TOP_K, WORST, Workload, make_logits, with_edits
+from workload import (
+    DRAFTS,
+    INPUTS,
+    SETTINGS,
+    TOP_K,
+    WORST,
+    Workload,
+    make_logits,
+    with_edits,
+    with_likely_edits,
+)
 
 BATCHES = (1, 8, 64, 256, 1024)
 MAIN_VOCAB = 151_936
@@ -45,6 +55,7 @@ def cells(kind: str, model_rows: Tensor, rows: int) -> Iterator[Cell]:
         Workload(logits, [with_edits(ordinary, vocab) for _ in range(rows)]),
         [peers.vllm],
     )
+    yield "likely edits", with_likely_edits(logits[0], ordinary), [peers.vllm]
     for name, params in (("watermark", SETTINGS["temperature"]), ("watermark+top-k", TOP_K)):
         yield name, Workload(logits, [params] * rows, watermark=True), [peers.vllm]
     for x in logits:

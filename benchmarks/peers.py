@@ -270,18 +270,25 @@ def flashinfer(work: Workload) -> Routes:
 
 
 @triton.jit
-def _read_kernel(logits: tl.tensor, out: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _read_kernel(
+    logits: tl.tensor, out: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr, POLICY: tl.constexpr
+) -> None:
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + tl.program_id(0), tl.max(tl.load(logits + place, place < size, 0.0), 0))
+    x = tl.load(logits + place, place < size, 0.0, eviction_policy=POLICY)
+    tl.store(out + tl.program_id(0), tl.max(x, 0))
 
 
 def read_once(work: Workload) -> Routes:
-    """The floor: a kernel that only reads the logits, at several block sizes."""
+    """The floor: a kernel that only reads the logits, at several block sizes and cache policies."""
     size = work.logits[0].numel()
     out = torch.empty(triton.cdiv(size, 2048), device="cuda")
 
-    def route(block: int) -> Callable[[int], object]:
+    def route(block: int, policy: str) -> Callable[[int], object]:
         kernel = _read_kernel[(triton.cdiv(size, block),)]
-        return lambda index: kernel(work.logits[index], out, size, block)
+        return lambda index: kernel(work.logits[index], out, size, block, policy)
 
-    return {f"read {block}": route(block) for block in (2048, 4096, 8192, 16384)}
+    return {
+        f"read {block} {policy}".strip(): route(block, policy)
+        for block in (2048, 4096, 8192, 16384)
+        for policy in ("", "evict_first")
+    }

@@ -118,10 +118,8 @@ def main() -> None:
     for kind in ("model", "flat"):
         grid(chosen(cells, kind, ("greedy", *HEADLINE)), times)
     against_one_read(cells)
-    grid(
-        chosen(cells, "model", ("edits", "mixed", "watermark", "watermark+top-k", "worst row")),
-        times,
-    )
+    featured = ("edits", "likely edits", "mixed", "watermark", "watermark+top-k", "worst row")
+    grid(chosen(cells, "model", featured), times)
     verified = [cell for cell in cells if cell["setting"].startswith("verify")]
     table(["Verification", "µs"], ([cell["setting"], times(cell)] for cell in verified))
     single = [

@@ -11,6 +11,7 @@ from tokendraw import SamplingParams
 INPUTS = 16
 PROMPT = OUTPUT = 512
 BIASED = 20
+LIKELY = 128
 DRAFTS = 4
 WATERMARK_KEY = 0x1234567890ABCDEF
 
@@ -43,6 +44,19 @@ def make_logits(kind: str, model_rows: Tensor, rows: int) -> list[Tensor]:
         return [torch.randn(shape, device="cuda", dtype=torch.bfloat16) * 2 for _ in range(INPUTS)]
     picks = torch.randint(len(model_rows), (INPUTS, rows), device="cuda")
     return [model_rows[pick] for pick in picks]
+
+
+def with_likely_edits(logits: Tensor, params: SamplingParams) -> "Workload":
+    """A harder case than `with_edits`: the penalties hit likely tokens, and half the bias lifts."""
+    vocab, likely = logits.shape[1], logits.topk(LIKELY).indices.cpu()
+    edited = []
+    for _ in logits:
+        own = with_edits(params, vocab)
+        bias = {token: 4.0 if n % 2 else -4.0 for n, token in enumerate(own.logit_bias)}
+        edited.append(replace(own, logit_bias=bias))
+    work = Workload([logits.clone() for _ in range(INPUTS)], edited)
+    work.history[:, -LIKELY // 2 :] = likely.gather(1, torch.randint(LIKELY, likely.shape))[:, ::2]
+    return work
 
 
 @dataclass
