@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import timeit
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import timing
@@ -42,6 +42,14 @@ def bytes_written(call, device, repeats=3):
     written = torch.tensor([so_far() - before], device=device)
     dist.all_reduce(written)
     return written.item() / dist.get_world_size() / repeats
+
+
+@cache
+def written_in_gather(shape, device):
+    own, *every = torch.zeros(
+        1 + dist.get_world_size(), *shape, dtype=torch.bfloat16, device=device
+    )
+    return bytes_written(partial(dist.all_gather, every, own), device, repeats=1)
 
 
 def own_work(sampler, logits, batch):
@@ -92,9 +100,7 @@ def report(args, rows, name):
     batch = table.batch([table.add(params(seed=row)) for row in range(rows)])
     split = VocabParallelSampler(args.device, config, max_top_k=max_top_k)
     written = bytes_written(partial(split.sample, own, batch), args.device)
-    baseline = bytes_written(
-        partial(dist.all_gather, list(own.repeat(world, 1, 1)), own), args.device
-    )
+    baseline = written_in_gather(own.shape, args.device)
     moved, gathered = split.traffic, (world - 1) * own.nbytes
     alone, line = own_work(split, own, batch), None
     if rank == 0:

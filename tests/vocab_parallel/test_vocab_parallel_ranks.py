@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,12 @@ from split_cases import CASES, config_of, play
 from split_ranks import MEMBERS
 
 from tokendraw import Status, create_sampler
+
+
+@cache
+def one_device(name, world):
+    reference = create_sampler("cpu", config_of(CASES[name]), backend="reference")
+    return play(CASES[name], world, "cpu", reference.sample)
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +34,8 @@ def ranks(tmp_path_factory):
         for rank in range(4)
     ]
     try:
+        for name, world in product(CASES, MEMBERS):  # while the ranks start
+            one_device(name, world)
         while None in (codes := [process.poll() for process in processes]) and not any(codes):
             time.sleep(0.1)  # a rank that hangs says where, and exits
         assert codes == [0] * 4
@@ -38,8 +48,7 @@ def ranks(tmp_path_factory):
 @pytest.mark.parametrize("world", MEMBERS)
 @pytest.mark.parametrize("name", CASES)
 def test_every_rank_gets_the_result_of_one_device(ranks, name, world):
-    reference = create_sampler("cpu", config_of(CASES[name]), backend="reference")
-    due = play(CASES[name], world, "cpu", reference.sample)
+    due = one_device(name, world)
     first, *others = (ranks[rank][name, world]["results"] for rank in MEMBERS[world])
     assert set(torch.cat([step["status"] for step in due]).tolist()) == set(Status)
     torch.testing.assert_close(first, due, rtol=2e-5, atol=2e-5, equal_nan=True)

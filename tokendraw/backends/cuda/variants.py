@@ -57,15 +57,17 @@ _REGISTERS = 128  # lets two programs share a multiprocessor
 
 class _Source(ASTSource):
     def hash(self) -> str:
-        """Triton keys its cache on the kernels' text, and misses the classes that they use."""
-        return f"{super().hash()}-{_classes_fingerprint()}"
+        """Triton's own key misses classes, and in 3.6 it varies with the order of compiling."""
+        given = self.name, self.signature, self.constants, self.attrs
+        return hashlib.sha256(f"{given}{_sources_fingerprint()}".encode()).hexdigest()
 
 
 @cache
-def _classes_fingerprint() -> str:
+def _sources_fingerprint() -> str:
+    """Changes with any code or constant that the kernels can take in."""
     folder = Path(__file__).parent
-    paths = folder / "spec.py", folder / "slices/arguments.py", *sorted(folder.glob("kernels/*.py"))
-    texts = [path.read_bytes() for path in paths]
+    paths = *folder.rglob("*.py"), *folder.parents[1].glob("interface/*.py")
+    texts = [path.read_bytes() for path in sorted(paths)]
     return hashlib.sha256(b"".join([FINGERPRINT.encode(), *texts])).hexdigest()
 
 
