@@ -80,14 +80,16 @@ def test_a_penalty_that_rewards_lifts_an_unlikely_token(row, order, reward):
     assert set(result.tokens.tolist()) == {order[-1]}
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_edits_that_overflow_are_read_as_infinite(sign):
-    row = recipes.row({5: sign * 3e38, 700: sign * 2e38}, VOCAB)
-    bias = dict.fromkeys([5, 700], sign * 3e38)
-    result = expect_the_references_result(row, logit_bias=bias, **SMALL_K)
-    assert set(result.status.tolist()) == {
-        tokendraw.Status.OK if sign > 0 else tokendraw.Status.EMPTY
-    }
+def test_a_token_that_an_edit_takes_to_infinity_is_the_only_one_left():
+    row = recipes.row({5: 3e38, 9: 3.3e38, 700: 3.3e38}, VOCAB)
+    settings = SMALL_K | {"temperature": 1e38, "logit_bias": {5: 3e38}}
+    assert set(expect_the_references_result(row, seeds=6, **settings).tokens.tolist()) == {5}
+
+
+def test_a_row_that_edits_take_to_minus_infinity_is_empty():
+    row = recipes.row({5: -3e38}, VOCAB)
+    result = expect_the_references_result(row, logit_bias={5: -3e38}, **SMALL_K)
+    assert set(result.status.tolist()) == {tokendraw.Status.EMPTY}
 
 
 @pytest.mark.parametrize("recipe", recipes.RECIPES)

@@ -10,7 +10,7 @@ from ...interface.limits import GROUP
 
 THREADS = 256
 ALIGNED_GROUPS = 16  # a row's summaries start on 64 bytes, so that warps write whole sectors
-_BULK_GROUPS = 49_152
+_BULK_GROUPS = 49_152  # about one large tile for each program that a GPU holds
 # The steps of `kernels.support`. "first" finds the highest token that typical-p has left.
 STAGES = (
     "min_p",
@@ -102,7 +102,7 @@ class Spec:
 
     @property
     def bulk_rows(self) -> int:
-        """The least batch for that tile."""
+        """The least batch that takes `bulk_tile`."""
         return 128 if self.watermark else -(-_BULK_GROUPS // self.capacity)
 
     @property

@@ -1,4 +1,4 @@
-"""Work on the set bits of 32-bit words: in assembly, and in its twin for the interpreter."""
+"""Integer work that Triton compiles poorly: in assembly, and in a twin for the interpreter."""
 
 import triton
 import triton.language as tl
