@@ -19,7 +19,6 @@ LAYERS = {
 }
 EXCEPTIONS = {
     "backends/gaudi/warmup.py",  # a table's operations are graphs too, so it warms one up
-    "integrations/vllm/v1_runner.py",  # hands vLLM's Gaudi runner that backend's generator
     "integrations/vocab_parallel/sampler.py",  # falls back on portable's slice operations
 }
 

@@ -92,13 +92,13 @@ def stages_for(config: SamplerConfig) -> list[str]:
 @cache
 def kernel(name: str) -> Callable[..., None]:
     """A function for Python to call. It releases the GIL."""
-    return _compile(numba.njit, _KERNELS[name][0], name, nogil=True)
+    return compile_cached(numba.njit, _KERNELS[name][0], name, nogil=True)
 
 
 @cache
 def stage(name: str) -> Any:
     """A C function for kernels to call."""
-    return _compile(numba.cfunc, _STAGES[name][0], name)
+    return compile_cached(numba.cfunc, _STAGES[name][0], name)
 
 
 @cache
@@ -106,12 +106,12 @@ def reader(dtype: torch.dtype) -> Reader:
     name = dtype_name(dtype)
     scan, read = reader_source(*FORMATS[name])
     return Reader(
-        scan=_compile(numba.cfunc, scan, f"scan_{name}"),
-        read=_compile(numba.cfunc, read, f"read_{name}"),
+        scan=compile_cached(numba.cfunc, scan, f"scan_{name}"),
+        read=compile_cached(numba.cfunc, read, f"read_{name}"),
     )
 
 
-def _compile(compiler: Any, function: Callable[..., Any], name: str, **options: bool) -> Any:
+def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **options: bool) -> Any:
     # numba names cache files after the function, and watches only the file that defines it.
     function.__qualname__ = f"{name}_{_source_digest()}"
     source = inspect.signature(function)

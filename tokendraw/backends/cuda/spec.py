@@ -52,8 +52,7 @@ class Spec:
     compiled: bool = False  # and not interpreted
     hopper: bool = False  # or later: it may prefetch, and start as the kernel before it ends
     tile: int = 128  # groups that a scan reads at a time
-    lanes: int = 32  # groups that a race opens at a time: eight threads to each
-    span: int = 64  # groups that any other walk opens at a time
+    span: int = 64  # groups that a walk opens at a time
 
     @classmethod
     def of(cls, config: SamplerConfig) -> Spec:

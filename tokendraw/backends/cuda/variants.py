@@ -16,7 +16,6 @@ from triton.compiler import ASTSource, CompiledKernel
 
 from ...interface.config import SamplerConfig, dtype_name
 from .kernels.arguments import LOGITS, VECTORS
-from .kernels.columns import FINGERPRINT
 from .kernels.commit import commit_kernel
 from .kernels.drafts import accept_kernel, weigh_drafts_kernel
 from .kernels.draw import draw_kernel
@@ -68,7 +67,7 @@ def _sources_fingerprint() -> str:
     folder = Path(__file__).parent
     paths = *folder.rglob("*.py"), *folder.parents[1].glob("interface/*.py")
     texts = [path.read_bytes() for path in sorted(paths)]
-    return hashlib.sha256(b"".join([FINGERPRINT.encode(), *texts])).hexdigest()
+    return hashlib.sha256(b"".join(texts)).hexdigest()
 
 
 @cache

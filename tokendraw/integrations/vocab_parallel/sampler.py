@@ -66,8 +66,7 @@ class VocabParallelSampler:
         self.device, self.config, self._max_top_k = concrete_device(device), config, max_top_k
         device, ranks = self.device, Ranks(group)
         chosen = select_backend(device, config, backend=backend)
-        own_prf = config.watermark is not None and config.watermark.prf is not None
-        create = TorchSlice if own_prf or chosen.slices is None else chosen.slices
+        create = TorchSlice if config.has_own_prf or chosen.slices is None else chosen.slices
         setup = {**vars(config), "watermark": bool(config.watermark), "max_top_k": max_top_k}
         setup["backend"] = chosen.name  # each has its own unit of mass
         self._ranks = ranks

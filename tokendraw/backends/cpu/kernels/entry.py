@@ -24,7 +24,7 @@ def sample_rows(thread: int, call_address: int) -> None:
             break
         status = _OK if call.slots[index] == PADDING_SLOT else _INVALID
         draw.drawn, draw.token = False, 0
-        if _read_settings(call, draw) and (not stages.admit or invoke(stages.admit, call, draw)):
+        if read_settings(call, draw) and (not stages.admit or invoke(stages.admit, call, draw)):
             status = _draw_token(call, draw)
         call.tokens[index], call.status[index] = draw.token, status
         if stages.logprobs:
@@ -34,7 +34,7 @@ def sample_rows(thread: int, call_address: int) -> None:
 
 
 @inlined
-def _read_settings(call: Call, draw: Draw) -> bool:
+def read_settings(call: Call, draw: Draw) -> bool:
     """False for padding, and for a value out of range."""
     slot = draw.slot = call.slots[draw.index]
     draw.step = call.steps[draw.index]

@@ -13,7 +13,7 @@ from ..kernels.noise import group_noise, noise_keys, token_noise
 from ..kernels.race import race
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
 from ..stages.lookup import kept_logit
-from ..stages.watermark import _stream, _token_noise
+from ..stages.watermark import marked_noise, marked_stream
 from .lists import join, list_likeliest, narrow
 from .logprobs import describe, report
 from .reading import enter, scan_slice
@@ -72,7 +72,7 @@ def _race(call: Call, draw: Draw, task: Task) -> int:
         floor, leader = group_noise(keys, token // GROUP)
         noise = token_noise(keys, token, floor, leader)
     else:
-        noise = _token_noise(_stream(draw, call.watermark.context_width), token)
+        noise = marked_noise(marked_stream(draw, call.watermark.context_width), token)
     softmax = softmax_at(from_key(first).logit, draw.temperature)
     score = level(softmax, kept_logit(draw.row, cutoff, token)) - math.log(noise)
     return to_key(np.float32(score), token)

@@ -9,7 +9,7 @@ from ....interface.keys import HAS_NAN, LAST_FINITE, NOTHING
 from ..kernels.mass import level, softmax_at
 from ..kernels.native import address_of, advance, compiled, merged, pointer
 from ..kernels.records import Call, Draw
-from ..stages.logprobs import _blank, _kept_count
+from ..stages.logprobs import blank_logprobs, kept_count
 from ..stages.lookup import kept_logit
 from ..stages.moments import moments
 from .lists import last_key, list_keys, merge_lists
@@ -66,7 +66,7 @@ def report(call: Call, draw: Draw, task: Task) -> None:
     out, index, width = call.logprobs, draw.index, max(call.logprobs.top_width, 1)
     given, stride = advance(task.given, index * task.width), call.rows * task.width
     top = advance(task.out, index * width)
-    _blank(out, index)
+    blank_logprobs(out, index)
     merge_lists(given, stride, task.ranks, width, top)
     first = top[0]
     if not NOTHING < first < HAS_NAN:
@@ -98,4 +98,4 @@ def report(call: Call, draw: Draw, task: Task) -> None:
         else:
             out.chosen[index] = logprob
             if key >= last and enter(draw, first, key):
-                out.rank[index] = _kept_count(draw.row, from_key(key))
+                out.rank[index] = kept_count(draw.row, from_key(key))

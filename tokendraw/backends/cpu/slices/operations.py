@@ -37,8 +37,8 @@ def _compiled() -> tuple[Any, Any]:
     texts = [file.read_bytes() for file in sources if file.name.endswith(".py")]
     digest = hashlib.sha256(b"".join(texts)).hexdigest()[:16]
     return (
-        variants._compile(numba.njit, run_task, f"slices_{digest}", nogil=True),
-        variants._compile(numba.cfunc, read_slice, f"read_slice_{digest}"),
+        variants.compile_cached(numba.njit, run_task, f"slices_{digest}", nogil=True),
+        variants.compile_cached(numba.cfunc, read_slice, f"read_slice_{digest}"),
     )
 
 

@@ -4,14 +4,14 @@ import numpy as np
 
 from ....interface.keys import HAS_NAN, IS_INVALID, NOTHING
 from ....interface.limits import GROUP
-from ..kernels.entry import _read_settings
+from ..kernels.entry import read_settings
 from ..kernels.lanes import full, highest, load, store
 from ..kernels.masks import count
 from ..kernels.native import address_of, advance, compiled, invoke
 from ..kernels.records import NO_TOKEN, Call, Draw, Row, as_row
 from ..kernels.row import Cutoff, nth_tie, open_group, peak_logit
-from ..stages.edits import _ALL_BANNED, _collect
-from ..stages.filters import _drop_head
+from ..stages.edits import ALL_BANNED, collect_edits
+from ..stages.filters import drop_head
 from .records import Held, Task, as_held, from_key, to_key
 
 
@@ -38,7 +38,7 @@ def read_slice(row_address: int, first_group: int, length: int) -> int:
 def scan_slice(call: Call, draw: Draw, task: Task) -> None:
     held, stages, wanted = as_held(draw.raw.logits), call.stages, call.logprobs.wanted
     held.failure = NOTHING if call.slots[draw.index] == -1 else IS_INVALID
-    if not _read_settings(call, draw) or (stages.admit and not invoke(stages.admit, call, draw)):
+    if not read_settings(call, draw) or (stages.admit and not invoke(stages.admit, call, draw)):
         return
     if address_of(wanted) and not -1 <= wanted[draw.slot] <= call.logprobs.top_width:
         return
@@ -68,13 +68,13 @@ def scan_slice(call: Call, draw: Draw, task: Task) -> None:
 def _edit(call: Call, draw: Draw, held: Held, raw_has_nan: bool) -> bool:
     """As the `edit` stage, for the slice's groups alone."""
     edits, row = draw.edits, draw.edited
-    _collect(call, draw)
+    collect_edits(call, draw)
     if edits.forced != NO_TOKEN and not held.start <= edits.forced < held.stop:
-        edits.banned[edits.forced // GROUP] = _ALL_BANNED  # two ranks can share its group
+        edits.banned[edits.forced // GROUP] = ALL_BANNED  # two ranks can share its group
     for block in range(0, row.groups, GROUP):
         store(row.maxima, block, load(draw.raw.maxima, block))
     for group in range(held.start // GROUP, -(-held.stop // GROUP)):
-        if edits.banned[group] == _ALL_BANNED:
+        if edits.banned[group] == ALL_BANNED:
             row.maxima[group] = -np.inf
         elif not (edits.kinds[group] or edits.banned[group] or raw_has_nan):
             continue
@@ -104,5 +104,5 @@ def enter(draw: Draw, first: int, last: int) -> bool:
     draw.first = nth_tie(draw.row, draw.peak, np.int64(1))
     if to_key(draw.peak, draw.first) > first:
         head = from_key(first)
-        _drop_head(draw, Cutoff(head.logit, head.token - 1))
+        drop_head(draw, Cutoff(head.logit, head.token - 1))
     return to_key(draw.peak, draw.first) >= last

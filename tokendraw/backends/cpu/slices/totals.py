@@ -13,7 +13,7 @@ from ..kernels.mass import softmax_at
 from ..kernels.native import address_of, advance, merged, pointer
 from ..kernels.records import Draw
 from ..kernels.row import kept, live_groups, open_group
-from ..stages.filters import _last_kept
+from ..stages.filters import last_kept
 from ..stages.moments import moments
 from .reading import enter
 from .records import Task, from_key, to_key
@@ -46,5 +46,5 @@ def weigh(draw: Draw, task: Task) -> None:
             sums[Total.COUNT.value] += count(inside)
             sums[Total.DEPTH.value] -= real_total(gaps)
             sums[Total.SQUARED_DEPTH.value] += real_total(gaps * gaps)
-    logit, token = _last_kept(row, cutoff)
+    logit, token = last_kept(row, cutoff)
     out[Total.LAST.value] = to_key(logit, token)

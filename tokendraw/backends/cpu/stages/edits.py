@@ -16,7 +16,7 @@ from ..kernels.row import open_group
 from .history import token_at
 
 BIASED, COUNTED, REPEATED = 1, 2, 4  # the bits of `Edits.kinds`
-_ALL_BANNED = -1
+ALL_BANNED = -1
 _LOOKAHEAD = 32  # groups; a slot's counts are seldom in the cache, and are read in no pattern
 
 
@@ -24,7 +24,7 @@ def edit(call_address: int, draw_address: int) -> int:
     """Make `draw.edited` the row to sample from. Return 1 if it holds a NaN."""
     call, draw = as_call(call_address), as_draw(draw_address)
     edits, row = draw.edits, draw.edited
-    _collect(call, draw)
+    collect_edits(call, draw)
     kinds, banned, maxima = edits.kinds, edits.banned, row.maxima
     for block in range(0, row.groups, GROUP):
         store(maxima, block, load(draw.raw.maxima, block))
@@ -32,7 +32,7 @@ def edit(call_address: int, draw_address: int) -> int:
         if group + _LOOKAHEAD < row.groups and kinds[group + _LOOKAHEAD] & COUNTED:
             prefetch(address_of(advance(edits.counts, (group + _LOOKAHEAD) * GROUP)))
             prefetch(address_of(advance(edits.counts, (group + _LOOKAHEAD) * GROUP + GROUP // 2)))
-        if banned[group] == _ALL_BANNED:
+        if banned[group] == ALL_BANNED:
             maxima[group] = -np.inf
         elif kinds[group] or banned[group] or draw.raw_has_nan:
             logits = open_group(row, group)
@@ -46,7 +46,7 @@ def edit(call_address: int, draw_address: int) -> int:
 
 
 @inlined
-def _collect(call: Call, draw: Draw) -> None:
+def collect_edits(call: Call, draw: Draw) -> None:
     edits, groups = draw.edits, draw.raw.groups
     kinds, banned = edits.kinds, edits.banned
     for group in range(groups):
@@ -56,7 +56,7 @@ def _collect(call: Call, draw: Draw) -> None:
         invoke(call.stages.constrain, call, draw)
     if edits.forced != NO_TOKEN:
         for group in range(groups):
-            banned[group] = _ALL_BANNED
+            banned[group] = ALL_BANNED
         banned[edits.forced // GROUP] = ~(1 << edits.forced % GROUP)
         return
     if address_of(call.grammar):

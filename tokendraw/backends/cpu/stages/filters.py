@@ -40,13 +40,13 @@ def apply_filter(call_address: int, draw_address: int) -> int:
         low, high = typical_range(row, softmax, cutoff, log_total - entropy, share)
         narrow(draw, Cutoff(low, int(np.int64(ALL_TIES))))
         if high < draw.peak:
-            _drop_head(draw, Cutoff(high, int(np.int64(-1))))
+            drop_head(draw, Cutoff(high, int(np.int64(-1))))
     elif step == Step.XTC.value:
         least = math.log(np.float64(reals[Real.XTC_THRESHOLD.value])) + log_total
         if least <= 0:
             likely = level_cutoff(softmax, least)
-            logit, token = _last_kept(row, likely if likely.logit > cutoff.logit else cutoff)
-            _drop_head(draw, Cutoff(logit, token - 1))
+            logit, token = last_kept(row, likely if likely.logit > cutoff.logit else cutoff)
+            drop_head(draw, Cutoff(logit, token - 1))
     else:
         least = math.log(np.float64(reals[Real.EPSILON_CUTOFF.value]))
         if step == Step.ETA_CUTOFF.value:
@@ -71,7 +71,7 @@ def _deviation(row: Row, peak: np.float32, cutoff: Cutoff) -> float:
 
 
 @inlined
-def _last_kept(row: Row, cutoff: Cutoff) -> tuple[np.float32, int]:
+def last_kept(row: Row, cutoff: Cutoff) -> tuple[np.float32, int]:
     logit, token = np.float32(np.inf), 0
     for block in range(0, row.groups, GROUP):
         for offset in true_lanes(live_groups(row, cutoff, block)):
@@ -85,7 +85,7 @@ def _last_kept(row: Row, cutoff: Cutoff) -> tuple[np.float32, int]:
 
 
 @compiled
-def _drop_head(draw: Draw, head: Cutoff) -> None:
+def drop_head(draw: Draw, head: Cutoff) -> None:
     """Hide the tokens that `head` keeps. It must leave one, and reach past any earlier head."""
     source, row = draw.row, draw.trimmed
     draw.head_logit, draw.head_token = head

@@ -20,7 +20,7 @@ _RAW, _PROCESSED = LOGPROBS_MODES.index("raw"), LOGPROBS_MODES.index("processed"
 def write_logprobs(call_address: int, draw_address: int) -> int:
     call, draw = as_call(call_address), as_draw(draw_address)
     out, index = call.logprobs, draw.index
-    _blank(out, index)
+    blank_logprobs(out, index)
     if not draw.drawn or (out.mode == _RAW and draw.raw_has_nan):
         return 0
     wanted = out.wanted[draw.slot] if address_of(out.wanted) else out.top_width
@@ -43,7 +43,7 @@ def write_logprobs(call_address: int, draw_address: int) -> int:
     logit = kept_logit(row, cutoff, draw.token)
     out.chosen[index] = level(softmax, logit) - log_total
     if logit > -np.inf:
-        out.rank[index] = _kept_count(row, Cutoff(logit, draw.token))
+        out.rank[index] = kept_count(row, Cutoff(logit, draw.token))
     if address_of(out.entropy):
         out.entropy[index] = entropy
     for place in range(out.named_width if address_of(out.named_ids) else 0):
@@ -61,7 +61,7 @@ def write_logprobs(call_address: int, draw_address: int) -> int:
 
 
 @inlined
-def _blank(out: Logprobs, index: int) -> None:
+def blank_logprobs(out: Logprobs, index: int) -> None:
     out.chosen[index], out.rank[index] = np.nan, 0
     if address_of(out.entropy):
         out.entropy[index] = np.nan
@@ -72,7 +72,7 @@ def _blank(out: Logprobs, index: int) -> None:
 
 
 @inlined
-def _kept_count(row: Row, cutoff: Cutoff) -> int:
+def kept_count(row: Row, cutoff: Cutoff) -> int:
     total = 0
     for block in range(0, row.groups, GROUP):
         for offset in true_lanes(live_groups(row, cutoff, block)):

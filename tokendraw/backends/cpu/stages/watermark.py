@@ -46,7 +46,7 @@ def draw_marked(call_address: int, draw_address: int) -> int:
         return NO_TOKEN
     if _context_repeats(call, draw):
         return NO_TOKEN
-    return _race(draw, support(call, draw), _stream(draw, call.watermark.context_width))
+    return _race(draw, support(call, draw), marked_stream(draw, call.watermark.context_width))
 
 
 @inlined
@@ -75,7 +75,7 @@ def _context_word(draw: Draw, width: int, place: int) -> int:
 
 
 @inlined
-def _stream(draw: Draw, width: int) -> _Stream:
+def marked_stream(draw: Draw, width: int) -> _Stream:
     second = coin(draw, Purpose.WATERMARK_KEY.value) < draw.reals[Real.WATERMARK_ALPHA.value]
     column = Integer.KEY_B_LOW.value if second else Integer.KEY_A_LOW.value
     low, high = draw.integers[column] & WORD, draw.integers[column + 1] & WORD
@@ -93,7 +93,7 @@ def _stream(draw: Draw, width: int) -> _Stream:
 
 
 @compiled
-def _token_noise(stream: _Stream, token: int) -> float:
+def marked_noise(stream: _Stream, token: int) -> float:
     c1, c2, c3, k0, k1 = stream
     word = philox(token // _WORDS, c1, c2, c3, k0, k1)[token % _WORDS]
     above = np.float32(((word >> 8) + 1) * 2.0**-24)
@@ -115,7 +115,7 @@ def _race(draw: Draw, cutoff: Cutoff, stream: _Stream) -> int:
     """Dense parts of the support are sieved 256 tokens at a time. Elsewhere, and under a top-k
     that leaves under a token a group, kept tokens are hashed one by one."""
     row, softmax = draw.row, softmax_at(draw.peak, draw.temperature)
-    winner, best = draw.first, -math.log(_token_noise(stream, draw.first))
+    winner, best = draw.first, -math.log(marked_noise(stream, draw.first))
     bar, may_sieve = math.exp(best) * SLACK, not 0 < draw.top_k < row.groups
     for block in range(0, row.groups, GROUP):
         hopeful = weights(softmax, load(row.maxima, block)) >= _LEAST_NOISE * bar
@@ -136,7 +136,7 @@ def _race(draw: Draw, cutoff: Cutoff, stream: _Stream) -> int:
                 rivals = weights(softmax, logits) >= _LEAST_NOISE * bar
                 for lane in true_lanes(rivals & sieved & kept(cutoff, logits, group)):
                     token = group * GROUP + lane
-                    score = level(softmax, row.opened[lane]) - math.log(_token_noise(stream, token))
+                    score = level(softmax, row.opened[lane]) - math.log(marked_noise(stream, token))
                     if score > best or (score == best and token < winner):
                         winner, best, bar = token, score, math.exp(score) * SLACK
     return winner

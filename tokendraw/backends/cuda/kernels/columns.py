@@ -38,11 +38,3 @@ STATUS = _constants("Status", Status.__members__)
 PURPOSE = _constants("Purpose", Purpose.__members__)
 FACT = _constants("Fact", Fact.__members__, int(FACT_COLUMNS))
 STAGE = _constants("Stage", {name: code for code, name in enumerate(STAGES)})
-
-# Triton's cache does not look inside a module, so these values go into its key another way.
-FINGERPRINT = repr(
-    [
-        {name: value for name, value in vars(constants).items() if name.isupper()}
-        for constants in (REAL, INTEGER, USES, STATUS, PURPOSE, FACT, STAGE)
-    ]
-)

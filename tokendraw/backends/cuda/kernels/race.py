@@ -37,7 +37,7 @@ from .scores import Noise, score
 from .watermark import LARGEST_BONUS
 
 _THREADS = tl.constexpr(THREADS)
-_LANES = tl.constexpr(32)
+_LANES = tl.constexpr(THREADS // 8)  # groups that are opened at a time
 _LEAST_WINNING_SCORE = tl.constexpr(-4.7)  # the peak scores more, whatever its noise
 _HOPELESS = tl.constexpr(-1000.0)
 _SLACK = tl.constexpr(2.0**-6)  # covers rounding, and the bits that a bound gives to its depth
@@ -184,7 +184,7 @@ def _bounds(
     if window.stop.logit > -LARGEST:
         bounds = tl.where(groups_reach(field.maxima, group, window.stop), bounds, _HOPELESS)
     bounds = tl.where(tl.arange(0, SPEC.groups) < SPEC.capacity, bounds, _HOPELESS)
-    bits = (bounds.to(tl.int32, bitcast=True) & -DEPTH) | (group >> 5)
+    bits = (bounds.to(tl.int32, bitcast=True) & -DEPTH) | (group // _LANES)
     bounds = tl.reshape(bits.to(tl.float32, bitcast=True), (DEPTH // 8, _LANES, 8))
     return tl.reshape(tl.permute(bounds, (0, 2, 1)), (DEPTH, _LANES))
 

@@ -44,6 +44,8 @@ from .arguments import ALL_TIES, HAS_NAN, NOTHING, Part, Task
 from .lists import BLOCK, blank, list_window, merge_block
 from .reading import load_window, open_slice
 
+_NAMED_AT_A_TIME = tl.constexpr(32)
+
 
 @triton.jit
 def _wanted(
@@ -83,8 +85,8 @@ def describe_kernel(
 
         asked = top + tl.maximum(reports.top_width, 1)
         named = tl.where((extras.given & NAMED) != 0, reports.named_width, 0)
-        for start in range(-1, named, SPEC.lanes):
-            place = start + tl.arange(0, SPEC.lanes)
+        for start in range(-1, named, _NAMED_AT_A_TIME):
+            place = start + tl.arange(0, _NAMED_AT_A_TIME)
             token = tl.load(
                 extras.named + settings.slot * named + place, (place >= 0) & (place < named), -1
             )
