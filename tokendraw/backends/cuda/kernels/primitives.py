@@ -54,7 +54,7 @@ else:
 
     @triton.jit
     def copied(x: tl.tensor) -> tl.tensor:
-        """As `pinned`, but it may be moved, and so never costs a change of layout."""
+        """As `pinned`, but free to move: it only keeps two uses from sharing their work."""
         return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, True, 1)
 
     @triton.jit
