@@ -106,8 +106,6 @@ def lacking_levels(
 ) -> tl.tensor:
     """The level of the mass by which the target exceeds the proposal."""
     token = tokens_of(group)
-    # Loaded in a shape that gives each thread the eight tokens whose levels it has.
-    own = tl.reshape(token, (token.numel // 8, 8))
-    x = tl.reshape(_draft_logits(logits, proposal.offset, own, own < row.vocab), token.shape)
+    x = _draft_logits(logits, proposal.offset, token, token < row.vocab)
     lacking = tl.exp2(levels) - weight(x, proposal.scale) * proposal.ratio
     return tl.where((lacking > 0) & (token != proposal.draft), log2(lacking), -INF)

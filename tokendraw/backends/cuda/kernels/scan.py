@@ -71,13 +71,10 @@ def scan(row: Row, job: Job, fetched: tl.tensor, share: Share, SPEC: tl.constexp
             if SPEC.edited:
                 _store(job.more.raw_maxima, row, group, maximum)
             # Unpacked anew: one `x` for both uses would take a register for each logit.
-            raw, spread = x, maximum[:, None]
-            if current.dtype == tl.int32:
-                raw = read_tile(row, group, copied(current), SPEC)[0]
-                # By way of three axes, or Triton shuffles all of it into the maxima's layout.
-                spread = tl.broadcast_to(maximum[:, None, None], (SPEC.tile, GROUP // 2, 2))
-                spread = tl.reshape(spread, raw.shape)
-            _report(row, job, group, _levels(raw, spread, real(1)), maximum, SPEC)
+            raw = (
+                read_tile(row, group, copied(current), SPEC)[0] if current.dtype == tl.int32 else x
+            )
+            _report(row, job, group, raw, maximum, real(1), SPEC)
         if SPEC.bans and (row.edits.has_bans != 0) | (row.edits.forced >= 0):
             x = apply_bans(row.edits, group, tokens_of(group), x)
             maximum = max_or_nan(x, 1)
@@ -126,14 +123,13 @@ def _summarise(
     plan, more = job.plan, job.more
     _store(job.scratch.maxima, row, group, maximum)
     if plan.weighed:
-        levels = _levels(x, maximum[:, None], job.filters.temperature)
+        levels = _levels(x, maximum, job.filters.temperature)
         weights = tl.exp2(levels)
         _store(job.scratch.masses, row, group, _masses(weights, maximum))
         if SPEC.filters and plan.moments:
             _store(more.moments, row, group, _moments(weights, levels, maximum))
     if SPEC.logprobs and not SPEC.raw and plan.reported:
-        levels = _levels(x, maximum[:, None], job.settings.temperature)
-        _report(row, job, group, levels, maximum, SPEC)
+        _report(row, job, group, x, maximum, job.settings.temperature, SPEC)
     if SPEC.filters and job.filters.top_n_sigma > 0:
         distance = tl.where(x > -INF, x - maximum[:, None], 0.0)
         _store(more.finite, row, group, tl.sum((x > -INF).to(tl.float32), 1))
@@ -142,14 +138,21 @@ def _summarise(
     if SPEC.watermark and job.mark.active & ~plan.shortlisted & ~plan.greedy:
         # This noise has no floor by group, so the scan has to hash every token for its bound.
         log_noise = log2(least_marked_noise(group_words(job.mark, group)))
-        bonus = tl.max(_levels(x, maximum[:, None], job.settings.temperature) - log_noise, 1)
+        bonus = tl.max(_levels(x, maximum, job.settings.temperature) - log_noise, 1)
         _store(more.bonuses, row, group, tl.where(tl.abs(maximum) < INF, bonus, LARGEST_BONUS))
 
 
 @triton.jit
 def _report(
-    row: Row, job: Job, group: tl.tensor, levels: tl.tensor, maximum: tl.tensor, SPEC: tl.constexpr
+    row: Row,
+    job: Job,
+    group: tl.tensor,
+    x: tl.tensor,
+    maximum: tl.tensor,
+    temperature: tl.tensor,
+    SPEC: tl.constexpr,
 ) -> None:
+    levels = _levels(x, maximum, temperature)
     weights = tl.exp2(levels)
     _store(job.more.report_masses, row, group, _masses(weights, maximum))
     if SPEC.entropy:
@@ -159,7 +162,9 @@ def _report(
 @triton.jit
 def _levels(x: tl.tensor, maximum: tl.tensor, temperature: tl.tensor) -> tl.tensor:
     unit, factor = level_factors(temperature, real(INF))
-    return tl.fma(x, unit, -maximum * unit) * factor
+    # Spread by way of three axes, or Triton may shuffle all of `x` into the maxima's layout.
+    offset = tl.broadcast_to((-maximum * unit)[:, None, None], (x.shape[0], GROUP // 2, 2))
+    return tl.fma(x, unit, tl.reshape(offset, x.shape)) * factor
 
 
 @triton.jit
