@@ -8,7 +8,7 @@ import torch
 from ...interface.limits import GROUP
 
 _PROGRAMS_PER_UNIT = 2  # as many as fit on a multiprocessor at once
-_BYTES_A_NANOSECOND = 44  # what an H200's program scans with a multiprocessor to itself
+_BYTES_A_NANOSECOND = 44  # about what a lone program scans; the best delay on an H200
 
 
 class Grid(NamedTuple):
