@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import tokendraw
 from tokendraw import Batch, SamplerConfig, SampleResult, SamplingError, SamplingParams, Status
 
 BAD_SETTINGS = {
@@ -125,3 +126,15 @@ def test_check_names_the_failed_rows_and_shortens_a_long_list():
         SampleResult(tokens=torch.zeros(22, dtype=torch.int64), status=status).check()
     rows = pickle.loads(pickle.dumps(caught.value)).rows
     assert rows == {1: Status.NAN} | dict.fromkeys(range(2, 22), Status.EMPTY)
+
+
+def test_a_result_that_was_filled_does_not_carry_the_watermarks_key():
+    key = 0x1122334455667788
+    config = tokendraw.SamplerConfig(vocab_size=8, watermark=tokendraw.Watermark(key=key))
+    table = tokendraw.RequestTable(config, "cpu", backend="reference")
+    batch = table.batch([table.add(tokendraw.SamplingParams(seed=0), [1, 2])])
+    out = tokendraw.SampleResult.empty(1, "cpu", config)
+    sampler = tokendraw.create_sampler("cpu", config, backend="reference")
+    sampler.sample(torch.zeros(1, 8), batch, out=out)
+    assert key.to_bytes(8, "little") in pickle.dumps(config)
+    assert key.to_bytes(8, "little") not in pickle.dumps(out)

@@ -73,9 +73,14 @@ def check_call(
     return out
 
 
+class _Fit(tuple):
+    def __reduce__(self) -> tuple[object, ...]:
+        return tuple, ()  # a record's pickle must not hold the config, with its watermark's key
+
+
 def _remember(record: object, name: str, call: tuple[object, ...]) -> None:
     if not torch.compiler.is_compiling():
-        vars(record)[name] = call
+        vars(record)[name] = _Fit(call)
 
 
 def _check_batch(config: SamplerConfig, device: torch.device, rows: int, batch: Batch) -> None:
