@@ -18,7 +18,7 @@ import torch
 from ... import interface
 from ...interface.config import SamplerConfig, dtype_name
 from ...interface.features import HISTORY_FEATURES, STATE_FEATURES
-from . import kernels, stages
+from . import kernels, slices, stages
 from .kernels.entry import sample_rows
 from .kernels.native import OPTIONS
 from .kernels.scan import FORMATS, reader_source
@@ -127,7 +127,7 @@ def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **opt
 def _source_digest() -> str:
     """Changes with any code or constant that the kernels can take in."""
     digest = hashlib.sha256()
-    for package in (kernels, stages, interface):
+    for package in (kernels, slices, stages, interface):
         for file in sorted(files(package).iterdir(), key=lambda file: file.name):
             if file.name.endswith(".py"):
                 digest.update(file.read_bytes())

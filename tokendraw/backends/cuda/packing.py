@@ -11,6 +11,7 @@ from ...interface.batch import Batch
 from ...interface.logprobs import Logprobs
 from ...interface.masks import SamplingMasks
 from ...interface.state import RequestState
+from ...interface.watermark import Watermark
 from .grid import Grid
 from .kernels.arguments import DraftLogits, Masks, Reports, State
 from .launch import address, address_or_null
@@ -87,6 +88,13 @@ def state(tensors: RequestState | None) -> Arguments:
         ]
         known = _states[tensors] = (*addresses, *sizes)
     return known
+
+
+def contexts(watermark: Watermark | None) -> Arguments:
+    if watermark is None:
+        return 0, 0, 0
+    scope = watermark.deduplicate_contexts
+    return watermark.context_width, int(scope != "none"), int(scope == "all")
 
 
 def reports(out: Logprobs | None) -> Arguments:

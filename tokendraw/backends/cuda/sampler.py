@@ -41,10 +41,7 @@ class CudaSampler:
         self._launchers: dict[tuple, Launch] = {}
         self._workspace = Workspace(config, self._spec, device)
         self._layouts: dict[tuple, Layout] = {}
-        self._contexts = (0, 0, 0)
-        if watermark := config.watermark:
-            scope = watermark.deduplicate_contexts
-            self._contexts = (watermark.context_width, int(scope != "none"), int(scope == "all"))
+        self._contexts = packing.contexts(config.watermark)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaSampler, (self.device, self.config)  # a copy must not keep these addresses

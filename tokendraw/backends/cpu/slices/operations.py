@@ -1,11 +1,9 @@
 """`SliceOperations` on the kernels."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import numba
@@ -33,12 +31,9 @@ _UNUSED = {"logprobs", "entropy", "orders"}  # their stages are not called
 
 @cache
 def _compiled() -> tuple[Any, Any]:
-    sources = sorted(files(__package__).iterdir(), key=lambda file: file.name)
-    texts = [file.read_bytes() for file in sources if file.name.endswith(".py")]
-    digest = hashlib.sha256(b"".join(texts)).hexdigest()[:16]
     return (
-        variants.compile_cached(numba.njit, run_task, f"slices_{digest}", nogil=True),
-        variants.compile_cached(numba.cfunc, read_slice, f"read_slice_{digest}"),
+        variants.compile_cached(numba.njit, run_task, "slices", nogil=True),
+        variants.compile_cached(numba.cfunc, read_slice, "read_slice"),
     )
 
 

@@ -16,7 +16,7 @@ from .row import (
     from_top,
     load_maxima,
     load_summaries,
-    logit_of,
+    logits_of,
     make_scale,
     weight,
 )
@@ -62,7 +62,7 @@ def draw_token(
     elif SPEC.lean:
         token = race(row, field, scale, noise, window, proposal, draft_logits, SPEC)
         if plan.judged:
-            winner = Cut(logit_of(row, token, SPEC), token)
+            winner = Cut(logits_of(row, token, SPEC), token)
             kept = is_in_nucleus(settings, field.maxima, masses, scales.filters, winner)
             token = tl.where(kept & (settings.top_k == row.vocab) & (floor == -LARGEST), token, -1)
     elif (SPEC.filters or SPEC.rejection) and plan.exact:
@@ -85,7 +85,7 @@ def draw_token(
                 whole(0) != 0, proposal.draft, proposal.offset, proposal.scale, proposal.ratio
             )
             if plan.judged:
-                winner, token = Cut(logit_of(row, token, SPEC), token), whole(-1)
+                winner, token = Cut(logits_of(row, token, SPEC), token), whole(-1)
     return token
 
 

@@ -12,10 +12,10 @@ from .arguments import Extras, Reports, State
 from .columns import INTEGER, PURPOSE
 from .edits import SPARSE
 from .floors import small_top_k_floor
-from .gather import ABSENT, gather_from
+from .gather import gather_from
 from .logprobs import blank_logprobs, report_from_list
 from .noise import noise_keys
-from .primitives import INF, LARGEST, highest, real, unpack, whole
+from .primitives import ABSENT, INF, LARGEST, highest, real, unpack, whole
 from .row import Row, load_maxima, load_summaries, logits_of
 from .scan import Job
 from .scores import Noise

@@ -3,13 +3,11 @@
 import triton
 import triton.language as tl
 
-from ..spec import THREADS
-from .primitives import INF, LARGEST, NO_ID, highest, rounded_up, whole
+from .primitives import INF, LARGEST, NO_ID, THREADS, highest, rounded_up, whole
 from .row import Row, least_logit, load_summaries
 from .scan import Job
 
 _MOST_STEPS = tl.constexpr(6)
-_THREADS = tl.constexpr(THREADS)
 
 
 @triton.jit
@@ -44,7 +42,7 @@ def min_p_floor(job: Job, peak: tl.tensor, floor: tl.tensor) -> tl.tensor:
 @triton.jit
 def top_k_floor(maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor) -> tl.tensor:
     """Raise `floor` to a logit that k groups reach, and not many more, if there is one."""
-    if k <= _THREADS // 2:
+    if k <= THREADS // 2:
         floor = small_top_k_floor(maxima, peak, k, floor)
     else:
         floor = _search(maxima, peak, k, floor, tl.int64)
@@ -56,7 +54,7 @@ def small_top_k_floor(
     maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, floor: tl.tensor
 ) -> tl.tensor:
     """Each thread's highest is enough to go by: few of the highest groups share a thread."""
-    folded = tl.max(tl.reshape(maxima, (maxima.shape[0] // _THREADS, _THREADS)), 0)
+    folded = tl.max(tl.reshape(maxima, (maxima.shape[0] // THREADS, THREADS)), 0)
     return _search(folded, peak, k, floor, tl.int32)
 
 

@@ -3,14 +3,10 @@
 import triton
 import triton.language as tl
 
-from ..spec import THREADS
-from .primitives import GROUP, NO_GROUP, whole
+from .primitives import ABSENT, GROUP, THREADS, whole
 from .row import Row, fetch, values
 from .survey import CANDIDATES
 from .walk import list_bits, list_groups, listed_groups
-
-ABSENT = tl.constexpr(NO_GROUP * GROUP)  # an id past every vocabulary
-_THREADS = tl.constexpr(THREADS)
 
 
 @triton.jit
@@ -22,14 +18,14 @@ def gather_from(
     The list is filled up with ABSENT, and has nothing else if they outnumber CANDIDATES.
     """
     SPAN: tl.constexpr = SPEC.span if SPEC.edited else 2 * SPEC.span
-    WORDS: tl.constexpr = SPAN * 8 // _THREADS  # a thread has eight tokens in a row, to a word
+    WORDS: tl.constexpr = SPAN * 8 // THREADS  # a thread has eight tokens in a row, to a word
     ids = row.candidates.to(tl.pointer_type(tl.int32))
     listed = list_groups(row.listed, maxima >= floor)
     count, done = whole(0), whole(0)
     while (done < listed) & (count <= CANDIDATES):
         group = listed_groups(row.listed, done, listed, SPAN)
         flags = (values(row, group, fetch(row, group, SPEC), SPEC) >= floor).to(tl.int32)
-        bits = tl.sum(tl.reshape(flags, (WORDS, _THREADS, 8)) << tl.arange(0, 8)[None, None, :], 2)
+        bits = tl.sum(tl.reshape(flags, (WORDS, THREADS, 8)) << tl.arange(0, 8)[None, None, :], 2)
         first = tl.reshape(group[:, None] * GROUP + tl.arange(0, 8)[None, :] * 8, bits.shape)
         count += list_bits(ids + count, CANDIDATES - count, bits, first, 1)
         done += SPAN

@@ -5,11 +5,10 @@ import triton.language as tl
 
 from .arguments import NAMED, Extras, Reports
 from .primitives import (
-    GROUP,
+    ABSENT,
     INF,
     LARGEST,
     LN2,
-    NO_GROUP,
     NO_ID,
     SMALLEST_NORMAL,
     highest,
@@ -29,7 +28,6 @@ from .row import (
     level,
     load_maxima,
     load_summaries,
-    logit_of,
     logits_of,
     make_scale,
     viewed,
@@ -91,7 +89,7 @@ def report_logprobs(
             mass, moment = _scanned_mass(row, job, maxima, masses, scale, SPEC)
         else:
             _, mass, moment = weigh_window(row, scale, window, VIEW)
-        chosen = Cut(logit_of(row, token, VIEW), token)
+        chosen = Cut(logits_of(row, token, VIEW), token)
         log_mass = _report_chosen(index, chosen, window, scale, mass, moment, reports, SPEC)
         _report_order(index, row, job, window, scale, log_mass, chosen, reports, VIEW)
         _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
@@ -115,7 +113,7 @@ def report_from_list(
 ) -> None:
     """Raw logprobs under a finite peak, given enough of the likeliest logits and ids, in order."""
     VIEW: tl.constexpr = SPEC.reported
-    chosen = Cut(logit_of(row, token, VIEW), token)
+    chosen = Cut(logits_of(row, token, VIEW), token)
     window, scale = from_top(Cut(real(-LARGEST), whole(NO_ID))), make_scale(peak, real(1))
     mass, moment = _scanned_mass(row, job, maxima, masses, scale, SPEC)
     log_mass = _report_chosen(index, chosen, window, scale, mass, moment, reports, SPEC)
@@ -253,6 +251,6 @@ def _report_named(
     for start in range(0, width, _BLOCK):
         place = start + tl.arange(0, _BLOCK)
         token = tl.load(extras.named + job.settings.slot * width + place, place < width, -1)
-        token = tl.where((token >= 0) & (token < row.vocab), token, NO_GROUP * GROUP)
+        token = tl.where((token >= 0) & (token < row.vocab), token, ABSENT)
         logprobs = _logprobs(logits_of(row, token, SPEC), token, window, scale, log_mass)
         tl.store(reports.named + index * width + place, logprobs, place < width)

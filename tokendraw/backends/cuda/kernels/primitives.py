@@ -4,17 +4,18 @@ import triton
 import triton.language as tl
 
 from ....interface import limits
-from ..spec import THREADS
+from .. import spec
 
 GROUP = tl.constexpr(limits.GROUP)
 INF = tl.constexpr(float("inf"))
 LARGEST = tl.constexpr(limits.FLOAT32_MAX)
 NO_ID = tl.constexpr(2**31 - 1)  # above every token id
 NO_GROUP = tl.constexpr(limits.MAX_VOCAB_SIZE // limits.GROUP)  # past every vocabulary
+ABSENT = tl.constexpr(limits.MAX_VOCAB_SIZE)  # the first id of that group
 LN2 = tl.constexpr(0.6931471805599453)
 LOG2E = tl.constexpr(1.4426950408889634)
 SMALLEST_NORMAL = tl.constexpr(2.0**-126)
-_THREADS = tl.constexpr(THREADS)
+THREADS = tl.constexpr(spec.THREADS)
 
 # For large stages, which take and return scalars only. Triton's time to compile a function grows
 # with the cube of its size, so these are called and not inlined. Each must begin and end with a
@@ -123,13 +124,13 @@ def widen(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def highest(x: tl.tensor) -> tl.tensor:
     """Of float32s that fill the threads, or NaN. A warp compares integers in one instruction."""
-    x = max_or_nan(tl.reshape(x, (x.shape[0] // _THREADS, _THREADS)), 0)
-    rank = tl.where(x != x, NO_ID, _ordered(x.to(tl.int32, bitcast=True)))
-    return _ordered(tl.max(rank, 0)).to(tl.float32, bitcast=True)
+    x = max_or_nan(tl.reshape(x, (x.shape[0] // THREADS, THREADS)), 0)
+    rank = tl.where(x != x, NO_ID, ordered(x.to(tl.int32, bitcast=True)))
+    return ordered(tl.max(rank, 0)).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def _ordered(bits: tl.tensor) -> tl.tensor:
+def ordered(bits: tl.tensor) -> tl.tensor:
     """From a float's bits to an integer of the same order, and back."""
     return bits ^ ((bits >> 31) & NO_ID)
 
@@ -189,13 +190,13 @@ def rounded_up(exact: tl.tensor) -> tl.tensor:
 def pack(value: tl.tensor, token: tl.tensor) -> tl.tensor:
     """An integer that is larger for a higher value, and then for a lower id."""
     bits = (value + 0.0).to(tl.int32, bitcast=True)  # -0.0 + 0.0 is 0.0
-    return (_ordered(bits).to(tl.int64) << 32) | (token ^ NO_ID).to(tl.uint32).to(tl.int64)
+    return (ordered(bits).to(tl.int64) << 32) | (token ^ NO_ID).to(tl.uint32).to(tl.int64)
 
 
 @triton.jit
 def unpack(packed: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     rank = (packed >> 32).to(tl.int32)
-    return _ordered(rank).to(tl.float32, bitcast=True), packed.to(tl.int32) ^ NO_ID
+    return ordered(rank).to(tl.float32, bitcast=True), packed.to(tl.int32) ^ NO_ID
 
 
 @triton.jit

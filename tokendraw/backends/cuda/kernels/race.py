@@ -5,7 +5,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..spec import THREADS
 from .arguments import DraftLogits
 from .noise import least_noise
 from .primitives import (
@@ -14,6 +13,7 @@ from .primitives import (
     LARGEST,
     NO_GROUP,
     NO_ID,
+    THREADS,
     highest,
     log2,
     real,
@@ -36,8 +36,7 @@ from .scan import Job
 from .scores import Noise, score
 from .watermark import LARGEST_BONUS
 
-_THREADS = tl.constexpr(THREADS)
-_LANES = tl.constexpr(THREADS // 8)  # groups that are opened at a time
+_LANES = THREADS // 8  # groups that are opened at a time
 _LEAST_WINNING_SCORE = tl.constexpr(-4.7)  # the peak scores more, whatever its noise
 _HOPELESS = tl.constexpr(-1000.0)
 _SLACK = tl.constexpr(2.0**-6)  # covers rounding, and the bits that a bound gives to its depth
@@ -84,7 +83,7 @@ def dealt(SPEC: tl.constexpr) -> tl.tensor:
     Groups are dealt out in turn to the lanes, as likely tokens crowd the low ids.
     """
     place = tl.arange(0, SPEC.groups)
-    return (place & -_THREADS) + ((place & 7) * _LANES + ((place >> 3) & (_LANES - 1)))
+    return (place & -THREADS) + ((place & 7) * _LANES + ((place >> 3) & (_LANES - 1)))
 
 
 @triton.jit
@@ -164,11 +163,11 @@ def race(
         token += group[:, None] * GROUP + tl.arange(0, 8)[None, :] * 8
         winners = tl.where((rival > bests) | ((rival == bests) & (token < winners)), token, winners)
         bests = tl.maximum(bests, rival)
-        best = tl.max(bests) if SPEC.float64 else highest(tl.reshape(bests, (_THREADS,)))
+        best = tl.max(bests) if SPEC.float64 else highest(tl.reshape(bests, (THREADS,)))
         needed = tl.maximum(needed, best.to(tl.float32) - _SLACK)
         open_more = highest_left >= needed
         group, fetched = next_group, following
-    return tl.min(tl.reshape(tl.where(bests == best, winners, NO_ID), (_THREADS,)), 0)
+    return tl.min(tl.reshape(tl.where(bests == best, winners, NO_ID), (THREADS,)), 0)
 
 
 @triton.jit

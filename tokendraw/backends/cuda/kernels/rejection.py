@@ -21,7 +21,7 @@ from .primitives import (
     whole,
     widen,
 )
-from .row import Row, Scale, Window, is_inside, load_summaries, logit_of, make_scale, weight
+from .row import Row, Scale, Window, is_inside, load_summaries, logits_of, make_scale, weight
 from .scan import Job
 
 
@@ -90,7 +90,7 @@ def judge_draft(
     chance = weight(_draft_logits(logits, offset, draft, inside), own_scale) / own_mass
     usable = inside & finite & (chance >= SMALLEST_NORMAL)
 
-    x = logit_of(row, draft, SPEC)
+    x = logits_of(row, draft, SPEC)
     kept = is_inside(x, draft, window)
     toss = coin(job.settings, PURPOSE.ACCEPT_DRAFT)
     accepted = usable & kept & (toss * chance < weight(x, scale) / mass)

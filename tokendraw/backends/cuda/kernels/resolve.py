@@ -14,7 +14,7 @@ from .masks import report_mask
 from .noise import noise_keys
 from .primitives import INF, highest, real, shared, whole
 from .race import dealt, first_in_order, line_up, no_field
-from .row import Cut, Row, Window, from_top, is_ahead, load_summaries, logit_of, summaries_of
+from .row import Cut, Row, Window, from_top, is_ahead, load_summaries, logits_of, summaries_of
 from .scan import Job, amend_row
 from .scores import Noise
 from .support import Support, find_support, only
@@ -113,7 +113,7 @@ def resolve(
 @triton.jit
 def _including(row: Row, support: Support, token: tl.tensor, SPEC: tl.constexpr) -> Support:
     """The draw and the search round differently, so at a near-tie the draw has the last word."""
-    stop, drawn = support.window.stop, Cut(logit_of(row, token, SPEC), token + 1)
+    stop, drawn = support.window.stop, Cut(logits_of(row, token, SPEC), token + 1)
     if not is_ahead(drawn.logit, token, stop):
         stop = drawn
     return Support(Window(support.window.start, stop), support.first, support.mass, support.moment)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..spec import THREADS
 from .edits import Edits, apply_bans, apply_sparse_edits, fetch_counts
 from .primitives import (
     GROUP,
     INF,
     LARGEST,
     LN2,
+    THREADS,
     level_factors,
     pinned,
     real,
@@ -20,8 +20,6 @@ from .primitives import (
     whole,
     widen,
 )
-
-_THREADS = tl.constexpr(THREADS)
 
 
 class Row(NamedTuple):
@@ -165,16 +163,11 @@ def _edited(
 
 @triton.jit
 def logits_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
-    """The edited logits of a list of tokens. An id past the vocabulary gets -inf."""
+    """The edited logits of a list of tokens, or of one. An id past the vocabulary gets -inf."""
     inside = held(token, row.start, row.stop, SPEC)
     fetched = tl.load(row.logits + token * row.stride, inside, -INF)
     counts = fetch_counts(row.edits, token >> 6, token) if SPEC.penalties else fetched
     return _edited(row, token >> 6, token, widen(fetched), counts, SPEC)
-
-
-@triton.jit
-def logit_of(row: Row, token: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
-    return logits_of(row, token, SPEC)
 
 
 @triton.jit
@@ -242,7 +235,7 @@ def summaries_of(
     place = tl.arange(0, SPEC.groups)
     inside = held(group, row.start >> 6, tl.cdiv(row.stop, GROUP), SPEC)
     if not SPEC.sliced:
-        inside |= place < SPEC.capacity - _THREADS
+        inside |= place < SPEC.capacity - THREADS
     inside &= tl.zeros_like(place) + stored != 0
     loaded = tl.load(part + row.summaries + group, inside, other)
     return tl.where(place < SPEC.capacity, loaded, other)

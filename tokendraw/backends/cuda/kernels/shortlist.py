@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from .floors import min_p_floor
-from .gather import ABSENT, gather_from
+from .gather import gather_from
 from .judge import top_p_share
-from .primitives import INF, NO_ID, pack, real, shared, unpack, whole
+from .primitives import ABSENT, INF, NO_ID, pack, real, shared, unpack, whole
 from .row import Cut, Row, Scale, from_top, level, load_maxima, logits_of, make_scale, weight
 from .scan import Job
 from .scores import Noise, best_of, score

@@ -25,7 +25,7 @@ from .row import (
     level,
     load_maxima,
     load_summaries,
-    logit_of,
+    logits_of,
     make_scale,
     weight,
 )
@@ -222,7 +222,7 @@ def _around(
     row: Row, scale: Scale, window: Window, center: tl.tensor, farthest: Cut, SPEC: tl.constexpr
 ) -> tuple[Cut, Cut]:
     """The part of the window that is no farther from the center than typical-p's last token."""
-    edge = logit_of(row, farthest.token, SPEC)
+    edge = logits_of(row, farthest.token, SPEC)
     start, stop = window.start, window.stop
     if scale.peak < INF:
         low = least_logit(scale.peak, scale.temperature, center + farthest.logit)

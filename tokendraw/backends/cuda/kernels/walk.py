@@ -3,11 +3,8 @@
 import triton
 import triton.language as tl
 
-from ..spec import THREADS
 from .bits import count_bits, scatter_bits
-from .primitives import NO_GROUP
-
-_THREADS = tl.constexpr(THREADS)
+from .primitives import NO_GROUP, THREADS
 
 
 @triton.jit
@@ -28,13 +25,13 @@ def list_bits(
 @triton.jit
 def list_groups(listed: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """Store the wanted groups' numbers, and return how many there are."""
-    EACH: tl.constexpr = wanted.shape[0] // _THREADS
+    EACH: tl.constexpr = wanted.shape[0] // THREADS
     BITS: tl.constexpr = 32 if EACH > 32 else EACH
-    flags = tl.reshape(wanted.to(tl.int32), (EACH // BITS, BITS, _THREADS))
+    flags = tl.reshape(wanted.to(tl.int32), (EACH // BITS, BITS, THREADS))
     bits = tl.sum(flags << tl.arange(0, BITS)[None, :, None], 1)
-    first = tl.arange(0, EACH // BITS)[:, None] * (BITS * _THREADS) + tl.arange(0, _THREADS)
+    first = tl.arange(0, EACH // BITS)[:, None] * (BITS * THREADS) + tl.arange(0, THREADS)
     tl.debug_barrier()  # the last list has been read
-    count = list_bits(listed, NO_GROUP, bits, first, _THREADS)
+    count = list_bits(listed, NO_GROUP, bits, first, THREADS)
     tl.debug_barrier()
     return count
 

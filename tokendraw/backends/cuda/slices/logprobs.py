@@ -16,11 +16,10 @@ from ..kernels.arguments import (
 )
 from ..kernels.logprobs import blank_logprobs
 from ..kernels.primitives import (
-    GROUP,
+    ABSENT,
     INF,
     LARGEST,
     LN2,
-    NO_GROUP,
     NO_ID,
     max_or_nan,
     pack,
@@ -91,7 +90,7 @@ def describe_kernel(
                 extras.named + settings.slot * named + place, (place >= 0) & (place < named), -1
             )
             token = tl.where(place < 0, tl.load(task.given + index).to(tl.int32), token)
-            token = tl.where((token >= part.start) & (token < part.stop), token, NO_GROUP * GROUP)
+            token = tl.where((token >= part.start) & (token < part.stop), token, ABSENT)
             x = logits_of(row, token, SPEC)
             tl.store(asked + 1 + place, pack(x, token), is_inside(x, token, window))
 

@@ -41,10 +41,7 @@ class CudaSlice:
         heated, raw = ORDERS[config.order][0] == "temperature", config.logprobs_mode == "raw"
         self._part = start, stop, int(heated), int(raw), config.max_logprobs, address(self._seeds)
         self._launchers: dict[tuple[torch.dtype, bool], dict[str, Launch]] = {}
-        self._contexts = (0, 0, 0)
-        if watermark := config.watermark:
-            scope = watermark.deduplicate_contexts
-            self._contexts = (watermark.context_width, int(scope != "none"), int(scope == "all"))
+        self._contexts = packing.contexts(config.watermark)
 
     def __reduce__(self) -> tuple[Any, ...]:  # a copy must not keep these addresses
         return CudaSlice, (self._device, self._config, self._start, self._stop)

@@ -9,7 +9,7 @@ from ..kernels.noise import noise_keys
 from ..kernels.primitives import INF, pack
 from ..kernels.race import line_up, race
 from ..kernels.rejection import no_proposal
-from ..kernels.row import level, logit_of, make_scale
+from ..kernels.row import level, logits_of, make_scale
 from ..kernels.scores import Noise, score
 from .arguments import NOTHING, Part, Task
 from .reading import load_window, make_job, open_slice
@@ -39,7 +39,7 @@ def race_kernel(
         token = race(row, field, scale, noise, window, no_proposal(scale), None, SPEC)
         entry = tl.full((), NOTHING, tl.int64)
         if token >= 0:
-            x = logit_of(row, token, SPEC) + tl.zeros((1,), tl.float32)
+            x = logits_of(row, token, SPEC) + tl.zeros((1,), tl.float32)
             scores = score(x, level(x, scale), token + tl.zeros((1,), tl.int32), scale, noise, SPEC)
             entry = pack(tl.max(scores, 0).to(tl.float32), token)
     tl.store(task.out + index, entry)

@@ -11,6 +11,7 @@ from ..kernels.primitives import (
     LOG2E,
     NO_GROUP,
     NO_ID,
+    ordered,
     pack,
     real,
     to_fixed,
@@ -119,8 +120,7 @@ def tally_kernel(
 
 @triton.jit
 def _ranks(x: tl.tensor) -> tl.tensor:
-    bits = (x + 0.0).to(tl.int32, bitcast=True)
-    return bits ^ ((bits >> 31) & NO_ID)
+    return ordered((x + 0.0).to(tl.int32, bitcast=True))
 
 
 @triton.jit
