@@ -9,8 +9,13 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores already
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Ranks meet on loopback, whatever the machine's name resolves to.
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
 import torch
+import torch.distributed as dist
+
+import tokendraw
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # a plugin may have imported torch before this file
     torch.set_num_threads(1)
@@ -20,6 +25,27 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 _ROOT = Path(__file__).parents[1]
+
+
+def _process_state():
+    return {
+        "process group": dist.is_available() and dist.is_initialized(),
+        "backends": [backend.name for backend in tokendraw.list_backends()],
+        "variables": {k: v for k, v in os.environ.items() if k.startswith("TOKENDRAW_")},
+        "folder": Path.cwd(),
+        "threads": torch.get_num_threads(),
+        "default dtype": torch.get_default_dtype(),
+        "default device": torch.get_default_device(),
+        "gradients": torch.is_grad_enabled(),
+    }
+
+
+@pytest.fixture(autouse=True)
+def _process_left_as_found():
+    """Fails the test that leaks, not whichever one its worker happens to run later."""
+    before = _process_state()
+    yield
+    assert _process_state() == before, "the test left process-wide state behind"
 
 
 @pytest.fixture(scope="session")

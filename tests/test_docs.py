@@ -7,8 +7,6 @@ from types import ModuleType
 
 import pytest
 
-import tokendraw
-
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
@@ -28,11 +26,9 @@ def test_a_pages_examples_run_from_top_to_bottom(name, tmp_path, monkeypatch):
     text, module = PAGES[name], ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
     monkeypatch.chdir(tmp_path)
-    backends = tokendraw.list_backends()
     for example in EXAMPLE.finditer(text):
         lines_above = "\n" * text.count("\n", 0, example.start(1))  # tracebacks point at the page
         exec(compile(lines_above + example[1], ROOT / name, "exec"), vars(module))
-    assert tokendraw.list_backends() == backends, "an example left its backend registered"
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -68,7 +67,6 @@ def measure(whole, split, report):
 
 @torch.no_grad()
 def main(rank, folder):
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     store = dist.FileStore(str(folder / "store"), 2)
     dist.init_process_group(
         "gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=240)

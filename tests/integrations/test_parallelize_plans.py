@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -29,11 +27,9 @@ IDS = torch.tensor([[1, 2, 3]])
 @pytest.fixture(scope="module")
 def mesh(tmp_path_factory):
     store = dist.FileStore(str(tmp_path_factory.mktemp("group") / "store"), 1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-        dist.init_process_group("gloo", store=store, rank=0, world_size=1)
-        yield init_device_mesh("cpu", (1,))
-        dist.destroy_process_group()
+    dist.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield init_device_mesh("cpu", (1,))
+    dist.destroy_process_group()
 
 
 def llama(**changes):

@@ -1,10 +1,7 @@
 """What needs no second process."""
 
 import copy
-import re
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -32,18 +29,11 @@ from tokendraw.interface.slices import DIGITS
 CONFIG = SamplerConfig(vocab_size=100, max_requests=2)
 
 
-@pytest.fixture(autouse=True)
-def loopback(monkeypatch):
-    if sys.platform == "linux":
-        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    yield
-    if dist.is_initialized():
-        dist.destroy_process_group()
-
-
 @pytest.fixture
 def group():
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
 
 
 @pytest.mark.parametrize("feature", ["masks", "processors", "rejection", "speculation"])
@@ -175,11 +165,3 @@ def test_no_torch_op_reads_a_value_back_to_the_host(group, name):
             return sampler.sample(logits, batch)
 
     play(case, 0, "cpu", sample)
-
-
-def test_the_examples_in_the_docs_run():
-    page = (Path(__file__).parents[2] / "docs" / "vocab-parallel.md").read_text(encoding="utf-8")
-    blocks, namespace = re.findall(r"```python\n(.*?)```", page, re.S), {}
-    assert blocks
-    for block in blocks:
-        exec(block, namespace)
