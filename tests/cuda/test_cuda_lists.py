@@ -116,7 +116,7 @@ def test_seeded_settings_with_edits_among_the_likeliest_tokens(recipe):
 
 @pytest.mark.parametrize("top_p", [1, 0.3])
 def test_a_race_whose_likely_groups_share_a_lane(top_p):
-    """One round opens only one of them, so the rest are listed."""
+    """One round opens only one of them, so the rest take further rounds."""
     ids = [token for start in range(0, 8_192, 64 * 32) for token in range(start, start + 20)]
     row = recipes.row({token: math.sin(token) for token in ids}, VOCAB)
     expect_the_references_result(row, seeds=max(SEEDS, 6), top_p=top_p)

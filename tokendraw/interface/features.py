@@ -22,6 +22,8 @@ IMPLIED = {"entropy": "logprobs", "rejection": "speculation"}
 # Their settings live in `Batch.state`, which a `RequestTable` keeps.
 HISTORY_FEATURES = frozenset({"penalties", "constraints", "dry", "watermark", "processors"})
 STATE_FEATURES = HISTORY_FEATURES | {"bias", "filters"}
+# They change logits before any filter sees them.
+EDIT_FEATURES = frozenset({"penalties", "bias", "constraints", "grammar", "forcing", "dry"})
 # `create_sampler` adds these to any backend.
 LIBRARY_FEATURES = frozenset({"processors"})
 
@@ -42,3 +44,8 @@ ORDERS = {
 }
 
 LOGPROBS_MODES = ("raw", "temperature", "processed")
+
+
+def temperature_first(order: str) -> bool:
+    """Whether the filters see the temperature. If not, it comes after them all."""
+    return ORDERS[order][0] == "temperature"

@@ -17,7 +17,7 @@ import torch
 
 from ... import interface
 from ...interface.config import SamplerConfig, dtype_name
-from ...interface.features import HISTORY_FEATURES, STATE_FEATURES
+from ...interface.features import EDIT_FEATURES, HISTORY_FEATURES, STATE_FEATURES
 from . import kernels, slices, stages
 from .kernels.entry import sample_rows
 from .kernels.native import OPTIONS
@@ -35,7 +35,6 @@ from .stages.rejection import judge_draft
 from .stages.support import find_support
 from .stages.watermark import draw_marked
 
-_EDITS = frozenset({"penalties", "bias", "constraints", "grammar", "forcing", "dry"})
 _SUPPORT = frozenset({"filters", "orders", "masks", "watermark", "rejection"})
 
 # Each variant's source, and the features that need it; None stands for every config.
@@ -47,8 +46,8 @@ _KERNELS: dict[str, tuple[Callable[..., None], Collection[str] | None]] = {
 }
 _STAGES: dict[str, tuple[Callable[..., int], Collection[str]]] = {
     "admit": (admit, STATE_FEATURES | {"forcing", "orders", "logprobs"}),
-    "edit": (edit, _EDITS),
-    "read_edited": (read_edited, _EDITS),
+    "edit": (edit, EDIT_FEATURES),
+    "read_edited": (read_edited, EDIT_FEATURES),
     "constrain": (constrain, ["constraints"]),
     "dry": (find_repeats, ["dry"]),
     "support": (find_support, _SUPPORT),

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...interface.config import SamplerConfig
-from ...interface.features import DEFAULT_ORDER, HISTORY_FEATURES, ORDERS, STATE_FEATURES
+from ...interface.features import (
+    DEFAULT_ORDER,
+    HISTORY_FEATURES,
+    ORDERS,
+    STATE_FEATURES,
+    temperature_first,
+)
 from ...interface.limits import GROUP
 
 THREADS = 256
@@ -162,7 +168,7 @@ class Spec:
 
     @property
     def temperature_last(self) -> bool:
-        return ORDERS[self.order][-1] == "temperature"
+        return not temperature_first(self.order)
 
     @property
     def min_p_first(self) -> bool:

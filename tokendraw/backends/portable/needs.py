@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
-from ...interface.features import ORDERS
+from ...interface.features import temperature_first
 from ...interface.limits import MAX_MATCH
 from ...interface.options import RowOptions
 from ...interface.rows import RowSettings
@@ -30,7 +30,7 @@ def read_needs(settings: RowSettings, options: RowOptions, config: SamplerConfig
     live = ~(settings.padding | settings.invalid)
     draws = live & ~is_greedy(settings)
     # Where temperature comes last, the filters decide which token a greedy row sees first.
-    filtered = draws if ORDERS[config.order][0] == "temperature" else live
+    filtered = draws if temperature_first(config.order) else live
     asked = {"noise": draws, "truncate": filtered}
     for rows, columns in (
         (filtered, _filters(settings, options, config)),

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
-from ...interface.features import HISTORY_FEATURES, ORDERS
+from ...interface.features import EDIT_FEATURES, temperature_first
 from ...interface.keys import (
     ALL_TIES,
     HAS_NAN,
@@ -37,7 +37,6 @@ from .scores import first_highest
 from .slice_logprobs import describe, report
 from .torch_kernels import TorchKernels
 
-_EDITS = HISTORY_FEATURES - {"watermark"} | {"bias", "grammar", "forcing"}
 _CHUNK_LOGITS = 2**21
 _PEAK_WEIGHT = 2.0**42  # a row of 2**20 such weights fits in int64
 
@@ -50,7 +49,7 @@ class TorchSlice:
             raise BackendError(f"{device} cuts int64 to 32 bits; gather the logits and sample them")
         self._config, self._start, self._stop = config, start, stop
         self._kernels = TorchKernels(PortableSampler(device, config))
-        self._heated = ORDERS[config.order][0] == "temperature"
+        self._heated = temperature_first(config.order)
         self._ids = torch.arange(start, stop, device=device)
 
     def warmup(self) -> tuple[str, ...]:
@@ -61,7 +60,7 @@ class TorchSlice:
         self._settings, self._options = settings, options
         self._temperature = settings.temperature.where(self._heated & (settings.temperature > 0), 1)
         values = logits[:, : len(self._ids)].float()
-        if _EDITS.intersection(self._config.features):
+        if EDIT_FEATURES.intersection(self._config.features):
             edited = [stages._edit(self._widened(values[rows])) for rows, stages in self._chunks()]
             values = torch.cat([part[:, self._start : self._stop] for part in edited])
         live = ~(settings.padding | settings.invalid)

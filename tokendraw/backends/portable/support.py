@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
-from ...interface.features import ORDERS
+from ...interface.features import ORDERS, temperature_first
 from ...interface.noise import Purpose
 from ...interface.rows import RowSettings
 from .chunk import Chunk
@@ -37,7 +37,7 @@ _RUNS = {name: _runs(order) for name, order in ORDERS.items()}
 def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk: Chunk) -> Tensor:
     """Screened `logits`, with -inf at the tokens that cannot be drawn."""
     run, settings, reals = kernels.run, chunk.settings, chunk.options.reals
-    temperature_last = ORDERS[config.order][-1] == "temperature"
+    temperature_last = not temperature_first(config.order)
     if temperature_last:
         settings = run(at_unit_temperature, settings)
     for steps in _RUNS[config.order]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
-from ...interface.features import ORDERS
+from ...interface.features import ORDERS, temperature_first
 from ...interface.keys import NOTHING, last_within
 from ...interface.result import Status
 from ...interface.slices import Stage, Total
@@ -42,7 +42,7 @@ class _ExtraFilters:
         self._reals = batch.state.reals.index_select(0, self._slots).double()
         self._temperature = torch.ones_like(self._first, dtype=torch.float32)
         greedy = torch.zeros_like(self._first, dtype=torch.bool)
-        if ORDERS[config.order][0] == "temperature" and batch.temperature is not None:
+        if temperature_first(config.order) and batch.temperature is not None:
             given = batch.temperature.index_select(0, self._slots)[:, None]
             greedy = given == 0
             self._temperature = given.masked_fill(greedy, 1)

@@ -13,6 +13,7 @@ from ...interface.call import check_call
 from ...interface.checks import check_integer
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
+from ...interface.features import EDIT_FEATURES
 from ...interface.keys import ID_BITS
 from ...interface.limits import MAX_LOGPROBS
 from ...interface.result import SampleResult
@@ -26,7 +27,6 @@ from .slices import Slice
 
 _REFUSED = frozenset({"masks", "processors", "rejection", "speculation"})
 _SHIFTS = frozenset({"penalties", "bias", "dry"})
-_EDITS = _SHIFTS | {"constraints", "grammar", "forcing"}
 _BITS_IN_FLOAT32 = {torch.bfloat16: 16, torch.float16: 19, torch.float32: 32}
 
 
@@ -73,7 +73,7 @@ class VocabParallelSampler:
         own = self._own = Slice.agree(ranks, device, config.vocab_size, columns, str(setup))
         self._edited = self._reported = create(device, config, own.start, own.stop)
         features = set(config.features)
-        if "logprobs" in features and config.logprobs_mode == "raw" and features & _EDITS:
+        if "logprobs" in features and config.logprobs_mode == "raw" and features & EDIT_FEATURES:
             unedited = replace(config, features=features & {"logprobs", "entropy"}, watermark=None)
             self._reported = create(device, unedited, own.start, own.stop)
         ranks.traffic = Traffic()

@@ -16,9 +16,11 @@ from .native import compiled, inlined
 from .records import Row
 from .row import Cutoff, kept_ties, live_groups, open_group
 
+PEAK_MASS = 2.0**42  # so that 2^20 weights fit an int64
+
 # Adding one of these leaves a rounded value in the low bits of the sum.
 _ROUND_TO_INTEGER = 1.5 * 2**23  # float32
-_ROUND_TO_MASS = 2.0**10  # float64: units of 2^-42, so that 2^20 weights fit an int64
+_ROUND_TO_MASS = 2.0**52 / PEAK_MASS  # float64
 _ZERO_MASS_BITS = int(np.float64(_ROUND_TO_MASS).view(np.int64))
 
 _LOG2_E = math.log2(math.e)

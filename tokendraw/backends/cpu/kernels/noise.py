@@ -66,6 +66,13 @@ def token_noise(keys: Keys, token: int, floor: float, leader: int) -> float:
     return floor + _exponential(_mix(token, keys.token_a, keys.token_b))
 
 
+@compiled
+def noise_of(keys: Keys, token: int) -> float:
+    """`token_noise` where the group's noise is not at hand."""
+    floor, leader = group_noise(keys, token // GROUP)
+    return token_noise(keys, token, floor, leader)
+
+
 @inlined
 def _exponential_bounds(indices: Lanes, a: int, b: int) -> Lanes:
     """Lower bounds that need no logarithm, and are tight where it matters: -log(1 - v) >= v."""

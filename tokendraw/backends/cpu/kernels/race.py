@@ -9,7 +9,7 @@ from .lanes import load
 from .masks import true_lanes
 from .mass import Softmax, level, weights
 from .native import compiled
-from .noise import Keys, floor_bounds, group_bounds, group_noise, token_noise
+from .noise import Keys, floor_bounds, group_bounds, group_noise, noise_of, token_noise
 from .records import Row
 from .row import Cutoff, kept, live_groups, open_group
 
@@ -25,9 +25,8 @@ def race(
     `first`, the first token in the order, sets the score to beat. Bounds in float32 rule out
     nearly all groups, then nearly all tokens of the rest. Those left are scored in float64.
     """
-    floor, leader = group_noise(keys, first // GROUP)
     winner, winner_logit = first, softmax.peak
-    best = -math.log(token_noise(keys, first, floor, leader))
+    best = -math.log(noise_of(keys, first))
     bar = math.exp(best) * SLACK
     for block in range(0, row.groups, GROUP):
         hopeful = weights(softmax, load(row.maxima, block)) >= floor_bounds(keys, block) * bar

@@ -13,7 +13,7 @@ from .lanes import full, highest, load, store
 from .masks import count, true_lanes
 from .mass import Softmax, kept_mass, level, weights
 from .native import compiled, merged, pointer
-from .noise import Keys, group_noise, noise_bounds, token_noise
+from .noise import Keys, noise_bounds, noise_of
 from .race import SLACK
 from .records import SHORTLIST, Draw
 from .row import Cutoff, kept, open_group
@@ -61,20 +61,14 @@ def _race(draw: Draw, softmax: Softmax, keys: Keys, cutoff: Cutoff) -> tuple[int
     short = draw.shortlist
     ids, listed = draw.shortlist_ids, pointer(short.logits, np.float32)
     winner, winner_logit = draw.first, softmax.peak
-    best = -_log_noise(keys, winner)
+    best = -math.log(noise_of(keys, winner))
     for group in range(short.groups):
         start, bar = group * GROUP, math.exp(best) * SLACK
         logits = load(listed, start)
         rivals = weights(softmax, logits) >= noise_bounds(keys, load(ids, start)) * bar
         for lane in true_lanes(rivals & kept(cutoff, logits, group)):
             token, logit = ids[start + lane], listed[start + lane]
-            score = level(softmax, logit) - _log_noise(keys, token)
+            score = level(softmax, logit) - math.log(noise_of(keys, token))
             if score > best or (score == best and token < winner):
                 winner, winner_logit, best = token, logit, score
     return winner, winner_logit
-
-
-@compiled
-def _log_noise(keys: Keys, token: int) -> float:
-    floor, leader = group_noise(keys, token // GROUP)
-    return math.log(token_noise(keys, token, floor, leader))

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from ....interface.keys import NOTHING
-from ....interface.limits import GROUP
 from ....interface.noise import Purpose
 from ..kernels.mass import level, softmax_at
 from ..kernels.native import claim_next, invoke, merged
-from ..kernels.noise import group_noise, noise_keys, token_noise
+from ..kernels.noise import noise_keys, noise_of
 from ..kernels.race import race
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
 from ..stages.lookup import kept_logit
@@ -69,8 +68,7 @@ def _race(call: Call, draw: Draw, task: Task) -> int:
     if token == NO_TOKEN:
         keys = noise_keys(draw.seed, draw.step, draw.sample_index, _DRAW)
         token = race(draw.row, softmax_at(draw.peak, draw.temperature), keys, cutoff, draw.first)[0]
-        floor, leader = group_noise(keys, token // GROUP)
-        noise = token_noise(keys, token, floor, leader)
+        noise = noise_of(keys, token)
     else:
         noise = marked_noise(marked_stream(draw, call.watermark.context_width), token)
     softmax = softmax_at(from_key(first).logit, draw.temperature)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ....interface.batch import PADDING_SLOT
 from ....interface.keys import HAS_NAN, IS_INVALID, LAST_FINITE, NOTHING
 from ....interface.limits import GROUP
 from ....interface.noise import Purpose
@@ -92,7 +93,7 @@ def join(call: Call, draw: Draw, task: Task) -> None:
     if first >= HAS_NAN:
         first, status = NOTHING, _INVALID if first == IS_INVALID else _NAN
     elif first == NOTHING:
-        status = _OK if call.slots[index] == -1 else _EMPTY
+        status = _OK if call.slots[index] == PADDING_SLOT else _EMPTY
     elif task.heated and draw.temperature == 0:
         last = first
     else:

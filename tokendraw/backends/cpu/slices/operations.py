@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ....interface.batch import Batch
 from ....interface.config import SamplerConfig, dtype_name
-from ....interface.features import DEFAULT_ORDER, ORDERS
+from ....interface.features import DEFAULT_ORDER, temperature_first
 from ....interface.limits import GROUP
 from ....interface.result import SampleResult
 from ....interface.slices import Search, Stage, Support, Total, pack_stages
@@ -42,7 +42,7 @@ class CpuSlice:
 
     def __init__(self, device: torch.device, config: SamplerConfig, start: int, stop: int) -> None:
         self._arguments = device, config, start, stop
-        self._heated = ORDERS[config.order][0] == "temperature"
+        self._heated = temperature_first(config.order)
         config = replace(config, features=set(config.features) - _UNUSED, order=DEFAULT_ORDER)
         self._config, self._start, self._stop = config, start, stop
         self._workspace = Workspace(config, config.max_rows)

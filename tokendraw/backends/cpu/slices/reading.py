@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ....interface.batch import PADDING_SLOT
 from ....interface.keys import HAS_NAN, IS_INVALID, NOTHING
 from ....interface.limits import GROUP
 from ..kernels.entry import read_settings
@@ -37,7 +38,7 @@ def read_slice(row_address: int, first_group: int, length: int) -> int:
 @compiled
 def scan_slice(call: Call, draw: Draw, task: Task) -> None:
     held, stages, wanted = as_held(draw.raw.logits), call.stages, call.logprobs.wanted
-    held.failure = NOTHING if call.slots[draw.index] == -1 else IS_INVALID
+    held.failure = NOTHING if call.slots[draw.index] == PADDING_SLOT else IS_INVALID
     if not read_settings(call, draw) or (stages.admit and not invoke(stages.admit, call, draw)):
         return
     if address_of(wanted) and not -1 <= wanted[draw.slot] <= call.logprobs.top_width:

@@ -10,15 +10,13 @@ from ....interface.slices import DIGIT_BITS, DIGITS, Stage
 from ..kernels.cutoffs import level_cutoff, top_k_bound, top_p_limit
 from ..kernels.lanes import Lanes, full, load, real_total, store, view, where
 from ..kernels.masks import count, true_lanes
-from ..kernels.mass import Softmax, exponents, token_mass, weights
+from ..kernels.mass import PEAK_MASS, Softmax, exponents, token_mass, weights
 from ..kernels.native import Pointer, address_of, advance, inlined, merged, pointer
 from ..kernels.records import Draw, Row
 from ..kernels.row import Cutoff, kept, live_groups, nth_tie, open_group
 from .lists import filter_softmax
 from .reading import enter
 from .records import Task, from_key, to_key
-
-_PEAK_WEIGHT = 2.0**42  # as in `kernels.mass`
 
 
 @merged
@@ -82,7 +80,7 @@ def tally(draw: Draw, task: Task) -> None:
                     for lane in true_lanes(matching):
                         counts[digits[lane]] += 1
                 else:
-                    store(amounts, 0, weights(softmax, logits) * _PEAK_WEIGHT)
+                    store(amounts, 0, weights(softmax, logits) * PEAK_MASS)
                     for lane in true_lanes(matching):
                         masses[digits[lane]] += np.int64(np.rint(amounts[lane]))
 
@@ -97,7 +95,7 @@ def _mass_under(row: Row, softmax: Softmax, cutoff: Cutoff, logit: np.float32) -
             light = kept(cutoff, logits, block + offset) & (logits < logit)
             sums = sums + where(light, weights(softmax, logits), 0)
         mass += real_total(sums)
-    return int(mass * _PEAK_WEIGHT)
+    return int(mass * PEAK_MASS)
 
 
 @inlined

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from .primitives import INF, LARGEST, NO_ID, THREADS, highest, rounded_up, whole
-from .row import Row, least_logit, load_summaries
+from .primitives import INF, NO_ID, THREADS, highest, rounded_up, whole
+from .row import Row, least_logit, least_possible, load_summaries
 from .scan import Job
 
 _MOST_STEPS = tl.constexpr(6)
@@ -15,7 +15,7 @@ def sigma_floor(
     row: Row, job: Job, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
     """Top-n-sigma's floor. Without it, the floor drops only -inf, or all but +inf."""
-    floor = tl.where(peak == INF, INF, -LARGEST)
+    floor = least_possible(peak)
     if SPEC.filters and (job.filters.top_n_sigma > 0) & (peak < INF):
         stored = job.plan.valid
         finite = load_summaries(job.more.finite, row, stored, 0.0, SPEC).to(tl.float64)

@@ -25,6 +25,7 @@ from .row import (
     Window,
     from_top,
     is_inside,
+    least_possible,
     level,
     load_maxima,
     load_summaries,
@@ -76,7 +77,7 @@ def report_logprobs(
     maxima = load_maxima(row, SPEC)
     peak = highest(maxima)
     if peak > -INF:
-        window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
+        window = from_top(Cut(least_possible(peak), whole(NO_ID)))
         scale = make_scale(peak, temperature)
         mass, moment = real(1), real(0)
         if not SPEC.raw and (temperature == 0) | ~job.plan.reported:

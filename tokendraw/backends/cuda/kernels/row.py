@@ -266,6 +266,12 @@ def weight(x: tl.tensor, scale: Scale) -> tl.tensor:
 
 
 @triton.jit
+def least_possible(peak: tl.tensor) -> tl.tensor:
+    """The lowest logit that can be drawn: beside +inf, no finite one can."""
+    return tl.where(peak == INF, INF, -LARGEST)
+
+
+@triton.jit
 def least_logit(peak: tl.tensor, temperature: tl.tensor, least_level: tl.tensor) -> tl.tensor:
     """The lowest float32 logit with at least this level."""
     drop = temperature.to(tl.float64) * (least_level * LN2).to(tl.float64)

@@ -18,7 +18,6 @@ from ..kernels.columns import PURPOSE, STATUS
 from ..kernels.noise import coin
 from ..kernels.primitives import (
     INF,
-    LARGEST,
     NO_ID,
     max_or_nan,
     pack,
@@ -34,6 +33,7 @@ from ..kernels.row import (
     Window,
     from_top,
     least_logit,
+    least_possible,
     load_summaries,
     make_scale,
     weight,
@@ -80,7 +80,7 @@ def likeliest_kernel(
         if task.width == 1:
             tl.store(out, pack(peak, first_in_order(row, maxima, peak, SPEC)))
         else:
-            window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
+            window = from_top(Cut(least_possible(peak), whole(NO_ID)))
             list_window(row, peak, window, out, task.width, SPEC)
 
 
@@ -154,7 +154,7 @@ def join_kernel(rows: Rows, part: Part, task: Task, SPEC: tl.constexpr) -> None:
     status = tl.where(first == IS_INVALID, STATUS.INVALID, status)
     tl.store(task.status + index, tl.where(settings.padding, STATUS.OK, status))
     first = tl.where(status == STATUS.OK, first, NOTHING)
-    last = pack(tl.where(unpack(first)[0] == INF, INF, -LARGEST), whole(ALL_TIES))
+    last = pack(least_possible(unpack(first)[0]), whole(ALL_TIES))
     if (part.heated != 0) & (settings.temperature == 0):
         last = tl.maximum(last, first)
     tl.store(task.window + 2 * index, first)

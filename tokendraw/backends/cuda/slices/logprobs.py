@@ -18,7 +18,6 @@ from ..kernels.logprobs import blank_logprobs
 from ..kernels.primitives import (
     ABSENT,
     INF,
-    LARGEST,
     LN2,
     NO_ID,
     max_or_nan,
@@ -32,6 +31,7 @@ from ..kernels.row import (
     Window,
     from_top,
     is_inside,
+    least_possible,
     level,
     load_maxima,
     logits_of,
@@ -77,7 +77,7 @@ def describe_kernel(
     peak = tl.where(wanted >= 0, max_or_nan(maxima, 0), -INF)
     tl.store(top, HAS_NAN, peak != peak)
     if peak > -INF:
-        window = from_top(Cut(tl.where(peak == INF, INF, -LARGEST), whole(NO_ID)))
+        window = from_top(Cut(least_possible(peak), whole(NO_ID)))
         if task.windowed != 0:
             window = load_window(task, index)
         list_window(row, peak, window, top, tl.maximum(wanted, 1), SPEC)
@@ -134,7 +134,7 @@ def report_kernel(
         scale = make_scale(peak, tl.where(temperature > 0, temperature, 1.0))
         last, mass, moment = first, real(1), real(0)
         if temperature > 0:
-            last, mass = pack(tl.where(peak == INF, INF, -LARGEST), whole(ALL_TIES)), real(0)
+            last, mass = pack(least_possible(peak), whole(ALL_TIES)), real(0)
             for rank in range(task.ranks):
                 own = unpack(tl.load(given + rank * stride))[0]
                 sums = (given + rank * stride + task.width - 1).to(tl.pointer_type(tl.float32))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....interface.batch import Batch
 from ....interface.config import SamplerConfig
-from ....interface.features import DEFAULT_ORDER, ORDERS
+from ....interface.features import DEFAULT_ORDER, temperature_first
 from ....interface.limits import GROUP
 from ....interface.result import SampleResult
 from ....interface.slices import Search, Stage, Support, Total, pack_stages
@@ -38,7 +38,7 @@ class CudaSlice:
         )
         self._workspace = Workspace(config, replace(self._spec, filters=False), device)
         self._seeds = torch.empty(config.max_requests, dtype=torch.int64, device=device)
-        heated, raw = ORDERS[config.order][0] == "temperature", config.logprobs_mode == "raw"
+        heated, raw = temperature_first(config.order), config.logprobs_mode == "raw"
         self._part = start, stop, int(heated), int(raw), config.max_logprobs, address(self._seeds)
         self._launchers: dict[tuple[torch.dtype, bool], dict[str, Launch]] = {}
         self._contexts = packing.contexts(config.watermark)
