@@ -13,10 +13,10 @@ from tokendraw import Batch, SamplerConfig, SampleResult, SamplingError, Samplin
 
 BAD_SETTINGS = {
     "temperature": [-0.1, math.nan, math.inf, 1e39, 10**400, "1", True],
-    "top_k": [-2, 2.0, True],
+    "top_k": [-2, -2.0, 2.5, math.inf, True],
     "top_p": [-0.1, 1.01, math.nan, np.float16("nan")],
     "min_p": [-0.1, 1.01, math.nan],
-    "seed": [2**64, -(2**63) - 1, 1.0, "1"],
+    "seed": [2**64, -(2**63) - 1, 1.5, 2.0**53, "1"],
     "sample_index": [-1, 2**31],
 }
 

@@ -1,4 +1,4 @@
-"""One request's settings."""
+"""One request's settings. The fields of `SamplingParams` are the one place that defines each."""
 
 # ruff: noqa: RUF009  (`_setting` returns a field, not a shared default)
 
@@ -6,10 +6,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import checks
-from .checks import Check, integer, real, token_ids
+from .checks import Rule, integer, real, token_ids
 from .limits import (
     FLOAT32_MAX,
     MAX_COUNTER,
@@ -29,9 +30,29 @@ _PENALTY = real(-MAX_PENALTY, MAX_PENALTY)
 _MARKER = token_ids(most=MAX_SEQUENCE)
 
 
-def _setting(default: Any, check: Check, feature: str | None = None) -> Any:
-    """A field with its rule, and the feature that any value but the default needs."""
-    return field(default=default, metadata={"check": check, "feature": feature})
+class Setting(NamedTuple):
+    """A row of `SETTINGS`, from which the checks, `sample`'s options and the manual follow.
+
+    Attributes:
+        default: It is also the value that turns the setting off.
+        feature: What a config must list for any other value.
+        needs: Settings that must not be empty while this one is on.
+        size: How much of the config's `max_<name>` a value takes.
+    """
+
+    default: Any
+    rule: Rule
+    feature: str | None = None
+    needs: tuple[str, ...] = ()
+    size: Callable[[Any], int] | None = None
+
+
+def _setting(default: Any, rule: Rule, feature: str | None = None, **more: Any) -> Any:
+    return field(default=default, metadata={"setting": Setting(default, rule, feature, **more)})
+
+
+def _count_long(sequences: Collection[Sequence[int]]) -> int:
+    return sum(len(ids) > 1 for ids in sequences)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +70,7 @@ class SamplingParams:
         frequency_penalty: Subtracted for each time that a token is in the output.
         presence_penalty: Subtracted if a token is in the output.
         penalty_window: Those three see only this many of the latest tokens. 0 means all.
-        logit_bias: Added to the logits, by token id.
+        logit_bias: Added to the logits, by token id or its digits. -inf and False are bans.
         allowed_token_ids: Every other token is banned.
         banned_token_ids: Never drawn.
         banned_sequences: A sequence's last token is banned where the history ends with the rest.
@@ -87,11 +108,15 @@ class SamplingParams:
 
     allowed_token_ids: Collection[int] | None = _setting(None, token_ids(1), "constraints")
     banned_token_ids: Collection[int] = _setting((), token_ids(), "constraints")
-    banned_sequences: Collection[Sequence[int]] = _setting((), checks.sequences, "constraints")
+    banned_sequences: Collection[Sequence[int]] = _setting(
+        (), checks.sequences, "constraints", size=_count_long
+    )
     no_repeat_ngram_size: int = _setting(0, integer(0, MAX_MATCH), "constraints")
-    min_tokens: int = _setting(0, _COUNT, "constraints")
+    min_tokens: int = _setting(0, _COUNT, "constraints", needs=("stop_token_ids",))
     stop_token_ids: Collection[int] = _setting((), token_ids())
-    thinking_budget: int | None = _setting(None, _COUNT, "constraints")
+    thinking_budget: int | None = _setting(
+        None, _COUNT, "constraints", needs=("thinking_start_ids", "thinking_end_ids")
+    )
     thinking_start_ids: Sequence[int] = _setting((), _MARKER)
     thinking_end_ids: Sequence[int] = _setting((), _MARKER)
 
@@ -107,8 +132,10 @@ class SamplingParams:
     dry_window: int = _setting(0, _COUNT)
     dry_breaker_ids: Collection[int] = _setting((), token_ids())
 
-    logprobs: int | None = _setting(None, integer(0, MAX_LOGPROBS), "logprobs")
-    logprob_token_ids: Sequence[int] = _setting((), token_ids(most=MAX_LOGPROBS), "logprobs")
+    logprobs: int | None = _setting(None, integer(0, MAX_LOGPROBS), "logprobs", size=int)
+    logprob_token_ids: Sequence[int] = _setting(
+        (), token_ids(most=MAX_LOGPROBS), "logprobs", size=len
+    )
     watermark: bool | None = _setting(None, checks.flag)
     logits_processor: Callable[[Tensor, Tensor], Tensor] | None = _setting(
         None, checks.function, "processors"
@@ -116,17 +143,10 @@ class SamplingParams:
 
     def __post_init__(self) -> None:
         values = vars(self)
-        for name, default in DEFAULTS.items():
-            if values[name] is not default:
-                values[name] = check_setting(name, values[name])
-        if not self.logit_bias:
-            values["logit_bias"] = None
-        if self.min_tokens and not self.stop_token_ids:
-            raise ValueError("min_tokens needs stop_token_ids, the tokens that it holds back")
-        if self.thinking_budget is not None and not (
-            self.thinking_start_ids and self.thinking_end_ids
-        ):
-            raise ValueError("thinking_budget needs thinking_start_ids and thinking_end_ids")
+        values.update(_checked({name: values[name] for name in SETTINGS}))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(DEFAULTS | state)  # an older pickle lacks the newer settings
 
     def features(self) -> dict[str, str]:
         """Each optional feature that these settings need, with a setting that needs it."""
@@ -135,11 +155,41 @@ class SamplingParams:
         return needed | {"watermark": "watermark"} if self.watermark else needed
 
 
-_FIELDS = fields(SamplingParams)
-DEFAULTS: dict[str, Any] = {f.name: f.default for f in _FIELDS}
-_CHECKS: dict[str, Check] = {f.name: f.metadata["check"] for f in _FIELDS}
-_CHECKS |= {"step": _COUNT, "forced_tokens": integer(-1, MAX_VOCAB_SIZE - 1)}
-_FEATURES = [(f.name, f.metadata["feature"], f.default) for f in _FIELDS if f.metadata["feature"]]
+SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(SamplingParams)}
+DEFAULTS: dict[str, Any] = {name: setting.default for name, setting in SETTINGS.items()}
+_CHECKS = {name: setting.rule.check for name, setting in SETTINGS.items()}
+_CHECKS |= {"step": _COUNT.check, "forced_tokens": integer(-1, MAX_VOCAB_SIZE - 1).check}
+_FEATURES = [(name, s.feature, s.default) for name, s in SETTINGS.items() if s.feature]
+_NEEDS = [(name, s.needs, s.default) for name, s in SETTINGS.items() if s.needs]
+
+
+def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    """Every setting, with those that are given in plain form."""
+    values = DEFAULTS.copy()
+    for name, value in given.items():
+        if name not in values:
+            raise TypeError(f"SamplingParams() got an unexpected keyword argument {name!r}")
+        if value is not None and value is not values[name]:
+            values[name] = _CHECKS[name](name, value)
+    for name, needs, off in _NEEDS:
+        if values[name] != off and not all(values[other] for other in needs):
+            raise ValueError(f"{name} needs {' and '.join(needs)}")
+    return values
+
+
+_init_every_field = SamplingParams.__init__
+
+
+@wraps(_init_every_field)
+def _init(self: SamplingParams, **given: Any) -> None:
+    """A server makes one for each request, so pay only for the settings that are given."""
+    if type(self) is SamplingParams:
+        object.__setattr__(self, "__dict__", _checked(given))
+    else:  # a subclass may have a `__post_init__` of its own
+        _init_every_field(self, **given)
+
+
+SamplingParams.__init__ = _init  # type: ignore[method-assign, assignment]
 
 
 def check_setting(name: str, value: Any, label: str | None = None) -> Any:

@@ -1,6 +1,6 @@
 """Turns a setting, as a scalar, a list or a tensor, into a tensor with one value a row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..interface.batch import OPTIONAL_SETTINGS
+from ..interface.checks import listed
 from ..interface.limits import MAX_COUNTER
 from ..interface.params import check_setting, seed_words
 from .seeds import fresh_seed_words
@@ -23,11 +24,15 @@ _DTYPES = {
 def column(name: str, value: Any, rows: int, device: torch.device) -> Tensor:
     """Host values are checked here. Those already on the device are left to the sampler."""
     if isinstance(value, Tensor) and value.device == device:
+        if value.ndim == 0 and value.is_floating_point() and not _DTYPES[name].is_floating_point:
+            return column(name, value.item(), rows, device)  # only the host can refuse a fraction
         return _from_device(name, value, rows)
     if isinstance(value, Tensor) and value.device.type != "cpu":
         raise ValueError(f"{name} is on {value.device}, but logits are on {device}")
     if isinstance(value, Tensor | np.ndarray):
         value = value.tolist()
+    if isinstance(value, Iterator | ValuesView):
+        value = listed(name, value, "values")
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return _from_list(name, value, rows, device)
     value = check_setting(name, value)

@@ -1,6 +1,6 @@
 """`tokendraw.sample`: logits to tokens with nothing to set up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..interface.batch import OPTIONAL_SETTINGS, Batch
 from ..interface.call import check_logits, check_logits_dtype
-from ..interface.checks import check_integer
+from ..interface.checks import check_integer, listed
 from ..interface.config import SamplerConfig
 from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
 from ..interface.result import SampleResult
@@ -63,6 +63,8 @@ def sample(
         raise ValueError(f"logits have {rows} rows, more than the limit of {MAX_ROWS}")
     if vocab_size is not None:
         vocab_size = check_integer("vocab_size", vocab_size, 1, MAX_VOCAB_SIZE)
+    if isinstance(seed, Iterator):  # it is read twice
+        seed = listed("seed", seed, "seeds")
     seeds = column("seed", seed, rows, device)
 
     def optional(name: str, value: Reals) -> Tensor | None:
