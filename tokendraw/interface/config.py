@@ -46,6 +46,7 @@ class SamplerConfig:
         max_banned_sequences: For one request, not counting those of a single token.
         logprobs_mode: Logprobs are of the model's logits ("raw"), of those after edits and
             temperature ("temperature"), or of the distribution drawn from ("processed").
+            "vllm:" and the name of one of vLLM's modes gives what vLLM reports in it.
         max_logprobs: The width of the lists of likeliest tokens.
         max_logprob_token_ids: The width of the lists of named tokens.
         mask_width: How many ids a sampling mask lists before its bitmask takes over.
@@ -91,6 +92,9 @@ class SamplerConfig:
     def _all_features(self) -> tuple[str, ...]:
         features = set(check_names("features", self.features))
         features |= {needed for feature, needed in IMPLIED.items() if feature in features}
+        features.discard("vllm_logprobs")
+        if "logprobs" in features and LOGPROBS_MODES[self.logprobs_mode].as_vllm:
+            features.add("vllm_logprobs")
         if self.order != DEFAULT_ORDER:
             features.add("orders")
         if self.watermark is not None or "watermark" in features:

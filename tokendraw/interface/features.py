@@ -1,5 +1,7 @@
 """The optional features, which a config lists and a backend declares, and the filter orders."""
 
+from typing import NamedTuple
+
 FEATURES = (
     "penalties",  # repetition, frequency and presence
     "bias",
@@ -10,6 +12,7 @@ FEATURES = (
     "filters",  # top-n-sigma, typical-p, epsilon, eta and XTC
     "orders",  # implied by a config whose order is not the default
     "logprobs",
+    "vllm_logprobs",  # implied by a config with logprobs in one of vLLM's modes
     "entropy",
     "masks",
     "watermark",  # implied by a config that has one
@@ -17,7 +20,7 @@ FEATURES = (
     "rejection",  # verification against the draft's logits
     "processors",
 )
-IMPLIED = {"entropy": "logprobs", "rejection": "speculation"}
+IMPLIED = {"entropy": "logprobs", "vllm_logprobs": "logprobs", "rejection": "speculation"}
 
 # Their settings live in `Batch.state`, which a `RequestTable` keeps.
 HISTORY_FEATURES = frozenset({"penalties", "constraints", "dry", "watermark", "processors"})
@@ -43,7 +46,24 @@ ORDERS = {
     ),
 }
 
-LOGPROBS_MODES = ("raw", "temperature", "processed")
+LOGPROBS_SOURCES = ("raw", "temperature", "processed")
+
+
+class LogprobsMode(NamedTuple):
+    """What a config's `logprobs_mode` stands for."""
+
+    source: str  # the distribution: one of LOGPROBS_SOURCES
+    as_vllm: bool = False  # a rank counts every tie, and a greedy row is reported unfiltered at T=1
+    logits: bool = False  # logits over the temperature, in place of logprobs
+
+
+LOGPROBS_MODES = {
+    **{source: LogprobsMode(source) for source in LOGPROBS_SOURCES},
+    "vllm:raw_logprobs": LogprobsMode("raw", as_vllm=True),
+    "vllm:raw_logits": LogprobsMode("raw", as_vllm=True, logits=True),
+    "vllm:processed_logprobs": LogprobsMode("processed", as_vllm=True),
+    "vllm:processed_logits": LogprobsMode("processed", as_vllm=True, logits=True),
+}
 
 
 def temperature_first(order: str) -> bool:

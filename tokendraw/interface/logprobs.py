@@ -20,7 +20,8 @@ class Logprobs:
 
     Attributes:
         chosen: float32 [rows], of the drawn token.
-        rank: int32 [rows], its place in the order, from 1; 0 if its logprob is -inf.
+        rank: int32 [rows], its place in the order, from 1; 0 if its logprob is -inf. In vLLM's
+            modes, all the tokens that tie with it come first.
         top_ids: int32 [rows, max_logprobs], likeliest first and lower id first among equals.
         top: float32 [rows, max_logprobs].
         named: float32 [rows, max_logprob_token_ids], of the request's `logprob_token_ids`.

@@ -17,7 +17,7 @@ import torch
 
 from ... import interface
 from ...interface.config import SamplerConfig, dtype_name
-from ...interface.features import EDIT_FEATURES, HISTORY_FEATURES, STATE_FEATURES
+from ...interface.features import EDIT_FEATURES, HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES
 from . import kernels, slices, stages
 from .kernels.entry import sample_rows
 from .kernels.native import OPTIONS
@@ -83,7 +83,8 @@ def kernels_for(config: SamplerConfig) -> list[str]:
 def stages_for(config: SamplerConfig) -> list[str]:
     features = set(config.features)
     names = [name for name, (_, needed_by) in _STAGES.items() if features.intersection(needed_by)]
-    if "logprobs" in names and config.logprobs_mode == "processed" and "support" not in names:
+    processed = LOGPROBS_MODES[config.logprobs_mode].source == "processed"
+    if "logprobs" in names and processed and "support" not in names:
         names.append("support")
     return names
 

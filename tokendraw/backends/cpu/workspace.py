@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...interface.config import SamplerConfig
-from ...interface.features import LOGPROBS_MODES
+from ...interface.features import LOGPROBS_MODES, LOGPROBS_SOURCES
 from ...interface.limits import GROUP
 from ...interface.watermark import SCOPES
 from . import variants
@@ -70,7 +70,8 @@ class Workspace:
             if hasattr(call.stages, name):
                 setattr(call.stages, name, function)
         call.order = pack_order(config.order)
-        call.logprobs.mode = LOGPROBS_MODES.index(config.logprobs_mode)
+        source, call.logprobs.as_vllm, call.logprobs.logits = LOGPROBS_MODES[config.logprobs_mode]
+        call.logprobs.mode = LOGPROBS_SOURCES.index(source)
         call.logprobs.top_width = config.max_logprobs
         call.logprobs.named_width = config.max_logprob_token_ids
         if config.watermark is not None:

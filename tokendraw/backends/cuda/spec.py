@@ -8,8 +8,10 @@ from ...interface.config import SamplerConfig
 from ...interface.features import (
     DEFAULT_ORDER,
     HISTORY_FEATURES,
+    LOGPROBS_MODES,
     ORDERS,
     STATE_FEATURES,
+    LogprobsMode,
     temperature_first,
 )
 from ...interface.limits import GROUP
@@ -48,7 +50,9 @@ class Spec:
     bans: bool = False  # or forced tokens: whatever the prepare kernel rules out
     dry: bool = False
     filters: bool = False
-    mode: str = ""  # of logprobs
+    mode: str = ""  # of logprobs: the source, and then the rest of a `LogprobsMode`
+    as_vllm: bool = False
+    logits: bool = False
     entropy: bool = False
     masks: bool = False
     watermark: bool = False
@@ -75,6 +79,7 @@ class Spec:
             "speculation",
             "rejection",
         )
+        mode = LOGPROBS_MODES[config.logprobs_mode] if "logprobs" in features else LogprobsMode("")
         return cls(
             capacity=-(-config.vocab_size // (THREADS * GROUP)) * THREADS,
             ragged=config.vocab_size % 8 != 0,
@@ -83,7 +88,9 @@ class Spec:
             state=bool(features & STATE_FEATURES),
             history=bool(features & HISTORY_FEATURES),
             bans=bool(features & {"constraints", "grammar", "forcing"}),
-            mode=config.logprobs_mode if "logprobs" in features else "",
+            mode=mode.source,
+            as_vllm=mode.as_vllm,
+            logits=mode.logits,
             float64=config.watermark is not None and config.watermark.float64,
             **{name: name in features for name in same},  # type: ignore[arg-type]
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...interface.features import LOGPROBS_MODES
 from ...interface.options import RowOptions
 from ...interface.rows import RowSettings
 from .distribution import entropy, normalise
@@ -23,41 +24,49 @@ class Report(NamedTuple):
     entropy: Tensor | None
 
 
+def unfilter_greedy(kept: Tensor, edited: Tensor, settings: RowSettings) -> Tensor:
+    """The logits that vLLM's processed modes report on."""
+    return torch.where(settings.temperature == 0, edited, kept)
+
+
 def report_logprobs(
     logits: Tensor,
     tokens: Tensor,
     status: Tensor,
     settings: RowSettings,
     options: RowOptions,
-    raw: bool,
+    mode_name: str,
     width: int,
     with_entropy: bool,
 ) -> Report:
-    """`logits` are those that the mode names. Unless they are `raw`, they have been screened."""
-    wanted, named = options.logprobs, options.named
+    """`logits` are those that the mode names. Unless they are raw, they have been screened."""
+    mode, wanted, named = LOGPROBS_MODES[mode_name], options.logprobs, options.named
     assert wanted is not None and named is not None
     blank = (wanted < 0) | ~is_drawn(status, settings)
-    if raw:
+    if mode.source == "raw":
         logits, faulty = settle(logits)
         settings, blank = at_unit_temperature(settings), blank | faulty
-    else:
+    elif not mode.as_vllm:
         logits = keep_first(logits, settings.temperature == 0)
-    logprobs = normalise(levels(logits, settings))
+    logprobs = scores = normalise(levels(logits, settings))
+    if mode.logits:
+        scores = logits / settings.temperature.masked_fill(settings.temperature == 0, 1)
     # 0 / 0 in the blank rows: a NaN literal would split a graph on some devices.
     nan_if_blank = torch.zeros_like(settings.temperature) / (~blank).float()
 
     token = tokens.long()[:, None]
     own = logits.gather(1, token)
-    ahead = (logits > own) | ((logits == own) & (ids_of(logits) < token))
+    tied = ids_of(logits) != token if mode.as_vllm else ids_of(logits) < token
+    ahead = (logits > own) | ((logits == own) & tied)
     rank = ahead.sum(1, keepdim=True, dtype=torch.int32) + 1
-    top_ids, top = _likeliest(logits, logprobs, wanted.masked_fill(blank, 0), width)
+    top_ids, top = _likeliest(logits, scores, wanted.masked_fill(blank, 0), width)
     inside = named.clamp(0, logits.shape[1] - 1)
     return Report(
-        chosen=(logprobs.gather(1, token) + nan_if_blank).view(-1),
+        chosen=(scores.gather(1, token) + nan_if_blank).view(-1),
         rank=rank.masked_fill(blank | (own == -math.inf), 0).view(-1),
         top_ids=top_ids,
         top=top,
-        named=logprobs.gather(1, inside.long()).masked_fill(blank | (inside != named), -math.inf),
+        named=scores.gather(1, inside.long()).masked_fill(blank | (inside != named), -math.inf),
         entropy=(entropy(logprobs) + nan_if_blank).view(-1) if with_entropy else None,
     )
 

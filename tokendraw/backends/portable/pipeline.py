@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
+from ...interface.features import LOGPROBS_MODES
 from ...interface.noise import Purpose
 from ...interface.rows import RowSettings
 from . import constraints, penalties
 from .chunk import Chunk
 from .history import latest_first, repeat_lengths
 from .kernels import Kernels
-from .logprobs import report_logprobs
+from .logprobs import report_logprobs, unfilter_greedy
 from .marking import Marks, find_marks, race_in_float64
 from .rejection import Proposals, judge
 from .results import Outcome, report_masks
@@ -32,9 +33,11 @@ class Pipeline:
         scores = self._scores(kept, proposals) if "noise" in chunk.needs.steps else kept
         tokens, logprobs, masks = kernels.pick(scores, chunk), None, None
         if "logprobs" in chunk.needs.steps:
-            mode = config.logprobs_mode
-            logits = {"raw": raw, "temperature": edited, "processed": kept}[mode]
-            form = mode == "raw", config.max_logprobs, "entropy" in config.features
+            mode = LOGPROBS_MODES[config.logprobs_mode]
+            logits = {"raw": raw, "temperature": edited, "processed": kept}[mode.source]
+            if mode.as_vllm and mode.source == "processed":
+                logits = run(unfilter_greedy, logits, edited, settings)
+            form = config.logprobs_mode, config.max_logprobs, "entropy" in config.features
             logprobs = run(report_logprobs, logits, tokens, status, settings, chunk.options, *form)
         if "masks" in config.features:
             masks = run(report_masks, kept, status, settings, config.mask_width)

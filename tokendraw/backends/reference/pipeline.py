@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
+from ...interface.features import LOGPROBS_MODES, LogprobsMode
 from ...interface.masks import write_masks
 from ...interface.noise import Purpose, coin
 from ...interface.options import RowOptions
@@ -49,14 +50,20 @@ class Pipeline:
             )
         if out.logprobs is not None:
             assert self.options.logprobs is not None and self.options.named is not None
-            mode, wanted = self.config.logprobs_mode, self.options.logprobs.where(drawn, -1)
-            logits = {"raw": self.raw, "temperature": self.edited, "processed": self.processed}[
-                mode
-            ]
-            temperature = 1.0 if mode == "raw" else self.settings.temperature
-            write_logprobs(
-                out.logprobs, self.rows, logits, temperature, tokens, wanted, self.options.named
-            )
+            mode = LOGPROBS_MODES[self.config.logprobs_mode]
+            asked = self.options.logprobs.where(drawn, -1), self.options.named
+            write_logprobs(out.logprobs, self.rows, mode, *self._reported(mode), tokens, *asked)
+
+    def _reported(self, mode: LogprobsMode) -> tuple[Tensor, Tensor | float]:
+        """The logits that logprobs are of, and their temperature."""
+        if mode.source == "raw":
+            return self.raw, 1.0
+        logits = self.processed if mode.source == "processed" else self.edited
+        temperature = self.settings.temperature
+        if mode.as_vllm:
+            greedy = temperature == 0
+            return self.edited.where(greedy, logits), temperature.masked_fill(greedy, 1)
+        return logits, temperature
 
     @cached_property
     def requests(self) -> dict[int, Request]:

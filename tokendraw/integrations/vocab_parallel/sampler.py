@@ -25,7 +25,7 @@ from .ranks import Ranks, Traffic
 from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
 
-_REFUSED = frozenset({"masks", "processors", "rejection", "speculation"})
+_REFUSED = frozenset({"masks", "processors", "rejection", "speculation", "vllm_logprobs"})
 _SHIFTS = frozenset({"penalties", "bias", "dry"})
 _BITS_IN_FLOAT32 = {torch.bfloat16: 16, torch.float16: 19, torch.float32: 32}
 

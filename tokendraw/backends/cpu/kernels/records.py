@@ -104,7 +104,9 @@ class Logprobs:
     named_ids: Int32s
     top_width: int
     named_width: int
-    mode: int  # an index into LOGPROBS_MODES
+    mode: int  # an index into LOGPROBS_SOURCES
+    as_vllm: int  # this and the next as in `LogprobsMode`
+    logits: int
 
 
 @struct

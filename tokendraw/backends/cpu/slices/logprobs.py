@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ....interface.features import LOGPROBS_MODES
+from ....interface.features import LOGPROBS_SOURCES
 from ....interface.keys import HAS_NAN, LAST_FINITE, NOTHING
 from ..kernels.mass import level, softmax_at
 from ..kernels.native import address_of, advance, compiled, merged, pointer
@@ -16,7 +16,7 @@ from .lists import last_key, list_keys, merge_lists
 from .reading import enter
 from .records import Task, as_held, from_key, to_key
 
-_RAW = LOGPROBS_MODES.index("raw")
+_RAW = LOGPROBS_SOURCES.index("raw")
 
 
 @compiled

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ....interface.features import LOGPROBS_MODES
+from ....interface.features import LOGPROBS_SOURCES
 from ....interface.limits import GROUP
 from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound
 from ..kernels.masks import count, true_lanes
-from ..kernels.mass import level, softmax_at
+from ..kernels.mass import Softmax, level, softmax_at
 from ..kernels.native import Pointer, address_of, advance, inlined
 from ..kernels.records import Logprobs, Row, as_call, as_draw
 from ..kernels.row import Cutoff, kept, live_groups, nth_tie, open_group, peak_logit
@@ -14,7 +14,7 @@ from .lookup import kept_logit
 from .moments import moments
 from .support import support
 
-_RAW, _PROCESSED = LOGPROBS_MODES.index("raw"), LOGPROBS_MODES.index("processed")
+_RAW, _PROCESSED = LOGPROBS_SOURCES.index("raw"), LOGPROBS_SOURCES.index("processed")
 
 
 def write_logprobs(call_address: int, draw_address: int) -> int:
@@ -27,7 +27,10 @@ def write_logprobs(call_address: int, draw_address: int) -> int:
     if wanted < 0:
         return 0
     row, temperature = (draw.raw, 1.0) if out.mode == _RAW else (draw.unfiltered, draw.temperature)
-    if out.mode == _PROCESSED:
+    filtered = out.mode == _PROCESSED
+    if out.as_vllm and temperature == 0:
+        temperature, filtered = 1.0, False
+    if filtered:
         cutoff = support(call, draw)
         row = draw.row
     peak = peak_logit(row)
@@ -36,19 +39,20 @@ def write_logprobs(call_address: int, draw_address: int) -> int:
     softmax = softmax_at(peak, temperature or 1.0)
     if temperature == 0:
         cutoff = Cutoff(peak, nth_tie(row, peak, np.int64(1)))
-    elif out.mode != _PROCESSED:
+    elif not filtered:
         cutoff = level_cutoff(softmax, -np.inf)
     log_total, entropy = moments(row, softmax, cutoff)
 
     logit = kept_logit(row, cutoff, draw.token)
-    out.chosen[index] = level(softmax, logit) - log_total
+    out.chosen[index] = _score(out, softmax, logit, log_total)
     if logit > -np.inf:
-        out.rank[index] = kept_count(row, Cutoff(logit, draw.token))
+        last_tie = cutoff.token if logit == cutoff.logit else row.vocab_size
+        out.rank[index] = kept_count(row, Cutoff(logit, last_tie if out.as_vllm else draw.token))
     if address_of(out.entropy):
         out.entropy[index] = entropy
     for place in range(out.named_width if address_of(out.named_ids) else 0):
         token = int(np.int64(out.named_ids[draw.slot * out.named_width + place]))
-        named = level(softmax, kept_logit(row, cutoff, token)) - log_total
+        named = _score(out, softmax, kept_logit(row, cutoff, token), log_total)
         out.named[index * out.named_width + place] = named
     if wanted:
         top = advance(out.top, index * out.top_width)
@@ -56,8 +60,18 @@ def write_logprobs(call_address: int, draw_address: int) -> int:
         likeliest = prefix_cutoff(row, softmax, bound, wanted, np.bool_(False))
         top_ids = advance(out.top_ids, index * out.top_width)
         for place in range(_list_in_order(row, likeliest, wanted, top, top_ids)):
-            top[place] = level(softmax, top[place]) - log_total
+            top[place] = _score(out, softmax, top[place], log_total)
     return 0
+
+
+@inlined
+def _score(out: Logprobs, softmax: Softmax, logit: np.float32, log_total: float) -> float:
+    """A logprob, or a scaled logit. Beside +inf, that counts from the peak."""
+    if not out.logits:
+        return level(softmax, logit) - log_total
+    if softmax.peak == np.inf:
+        return level(softmax, logit)
+    return float(np.float64(logit)) / softmax.temperature
 
 
 @inlined

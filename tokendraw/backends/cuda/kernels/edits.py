@@ -152,7 +152,8 @@ def apply_sparse_edits(
         frequency, presence = tl.load(reals + REAL.FREQUENCY), tl.load(reals + REAL.PRESENCE)
     if SPEC.bias and (edits.uses & USES.BIAS) != 0:
         bias = edits.state.bias + edits.slot * edits.groups * GROUP
-        x += _where_flagged(bias, _biased(edits, group), edits, group, token)
+        added = _where_flagged(bias, _biased(edits, group), edits, group, token)
+        x = tl.where(added == -INF, -INF, x + added)  # a ban holds for +inf and NaN too
     if SPEC.penalties and (edits.uses & USES.PENALTIES) != 0:
         seen = _corrected(edits, token, counts, SPEC)
         count = (seen & (_IN_PROMPT - 1)).to(tl.float32)

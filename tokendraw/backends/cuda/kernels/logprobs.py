@@ -23,6 +23,7 @@ from .row import (
     Row,
     Scale,
     Window,
+    earlier,
     from_top,
     is_inside,
     least_possible,
@@ -35,6 +36,7 @@ from .row import (
 )
 from .scan import Job
 from .search import find_band
+from .settings import reported_temperature
 from .support import Support, summed, summed_moment
 from .survey import CANDIDATES, NARROW, by_logit, load_candidates, weigh_window
 
@@ -71,7 +73,7 @@ def report_logprobs(
     """Without filters in the way, the scan has weighed the distribution; with them, `support`."""
     tl.debug_barrier()
     VIEW: tl.constexpr = SPEC.reported
-    temperature = real(1) if SPEC.raw else job.settings.temperature
+    temperature = reported_temperature(job.settings, SPEC)
     if SPEC.raw and SPEC.edited:
         row = viewed(row, job.more.raw_maxima, row.edits)
     maxima = load_maxima(row, SPEC)
@@ -118,9 +120,8 @@ def report_from_list(
     window, scale = from_top(Cut(real(-LARGEST), whole(NO_ID))), make_scale(peak, real(1))
     mass, moment = _scanned_mass(row, job, maxima, masses, scale, SPEC)
     log_mass = _report_chosen(index, chosen, window, scale, mass, moment, reports, SPEC)
-    place = tl.arange(0, CANDIDATES)
     rank = _report_top(
-        index, x, ids, place, x > -INF, job.plan.logprobs, scale, log_mass, chosen, reports
+        index, x, ids, whole(0), x > -INF, job.plan.logprobs, scale, log_mass, chosen, reports, SPEC
     )
     _report_rank(index, row, window, scale, chosen, rank, reports, VIEW)
     _report_named(index, row, job, window, scale, log_mass, extras, reports, VIEW)
@@ -152,7 +153,8 @@ def _report_chosen(
     log_mass = tl.log2(mass)
     if SPEC.entropy:
         tl.store(reports.entropy + index, (log_mass - moment / mass) * LN2)
-    tl.store(reports.chosen + index, _logprobs(chosen.logit, chosen.token, window, scale, log_mass))
+    logprob = _logprobs(chosen.logit, chosen.token, window, scale, log_mass, SPEC)
+    tl.store(reports.chosen + index, logprob)
     return log_mass
 
 
@@ -163,9 +165,26 @@ def _first_alone(row: Row, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.constexp
 
 @triton.jit
 def _logprobs(
-    x: tl.tensor, token: tl.tensor, window: Window, scale: Scale, log_mass: tl.tensor
+    x: tl.tensor,
+    token: tl.tensor,
+    window: Window,
+    scale: Scale,
+    log_mass: tl.tensor,
+    SPEC: tl.constexpr,
 ) -> tl.tensor:
-    return tl.where(is_inside(x, token, window), (level(x, scale) - log_mass) * LN2, -INF)
+    return tl.where(is_inside(x, token, window), _kept_logprobs(x, scale, log_mass, SPEC), -INF)
+
+
+@triton.jit
+def _kept_logprobs(
+    x: tl.tensor, scale: Scale, log_mass: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    """Or scaled logits, if the mode asks for those. +inf is read as 0."""
+    if SPEC.logits:
+        reported = tl.div_rn(tl.where(x == INF, 0.0, x), scale.temperature)
+    else:
+        reported = (level(x, scale) - log_mass) * LN2
+    return reported
 
 
 @triton.jit
@@ -188,12 +207,11 @@ def _report_order(
             row, scale, left, by_logit(left), unlisted, real(INF), chosen.logit, NARROW, SPEC
         )
         x, tag = unpack(load_candidates(row, band.tokens))
-        place = band.tokens_ahead + tl.arange(0, CANDIDATES)
-        found = tl.arange(0, CANDIDATES) < band.tokens
+        first, found = band.tokens_ahead, tl.arange(0, CANDIDATES) < band.tokens
         rank = tl.maximum(
             rank,
             _report_top(
-                index, x, tag >> 1, place, found, unlisted, scale, log_mass, chosen, reports
+                index, x, tag >> 1, first, found, unlisted, scale, log_mass, chosen, reports, SPEC
             ),
         )
         unlisted, stop = band.tokens_ahead, band.start
@@ -205,19 +223,26 @@ def _report_top(
     index: tl.tensor,
     x: tl.tensor,
     ids: tl.tensor,
-    place: tl.tensor,
+    first: tl.tensor,
     found: tl.tensor,
     wanted: tl.tensor,
     scale: Scale,
     log_mass: tl.tensor,
     chosen: Cut,
     reports: Reports,
+    SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """Returns the drawn token's rank if it is among those `found`, and otherwise 0."""
+    """For a run of the order from place `first`. Returns the drawn rank, or 0 for unknown."""
+    place = first + tl.arange(0, CANDIDATES)
     entry, listed = index * reports.top_width + place, found & (place < wanted)
     tl.store(reports.top_ids + entry, ids, listed)
-    tl.store(reports.top + entry, (level(x, scale) - log_mass) * LN2, listed)
-    return tl.max(tl.where(found & (ids == chosen.token), place + 1, 0), 0)
+    tl.store(reports.top + entry, _kept_logprobs(x, scale, log_mass, SPEC), listed)
+    if SPEC.as_vllm:  # its ties are all here only if the list passes from them to a lower logit
+        lower = tl.min(tl.where(found & (x < chosen.logit), place, NO_ID), 0)
+        rank = tl.where((lower < NO_ID) & (lower > first), lower, 0)
+    else:
+        rank = tl.max(tl.where(found & (ids == chosen.token), place + 1, 0), 0)
+    return rank
 
 
 @triton.jit
@@ -232,7 +257,9 @@ def _report_rank(
     SPEC: tl.constexpr,
 ) -> None:
     if (rank == 0) & is_inside(chosen.logit, chosen.token, window):
-        rank = weigh_window(row, scale, Window(window.start, chosen), SPEC)[0] + 1
+        last = earlier(Cut(chosen.logit, whole(NO_ID)), window.stop) if SPEC.as_vllm else chosen
+        ahead = weigh_window(row, scale, Window(window.start, last), SPEC)[0]
+        rank = ahead if SPEC.as_vllm else ahead + 1
     tl.store(reports.rank + index, rank)
 
 
@@ -253,5 +280,5 @@ def _report_named(
         place = start + tl.arange(0, _BLOCK)
         token = tl.load(extras.named + job.settings.slot * width + place, place < width, -1)
         token = tl.where((token >= 0) & (token < row.vocab), token, ABSENT)
-        logprobs = _logprobs(logits_of(row, token, SPEC), token, window, scale, log_mass)
+        logprobs = _logprobs(logits_of(row, token, SPEC), token, window, scale, log_mass, SPEC)
         tl.store(reports.named + index * width + place, logprobs, place < width)

@@ -25,7 +25,7 @@ from .primitives import (
     whole,
 )
 from .row import Row, fetch, values
-from .settings import Filters, Plan, Settings
+from .settings import Filters, Plan, Settings, reported_temperature
 from .tiles import fetch_tile, read_tile
 from .walk import list_groups, listed_groups
 from .watermark import LARGEST_BONUS, Mark, group_words, least_marked_noise
@@ -129,7 +129,7 @@ def _summarise(
         if SPEC.filters and plan.moments:
             _store(more.moments, row, group, _moments(weights, levels, maximum))
     if SPEC.logprobs and not SPEC.raw and plan.reported:
-        _report(row, job, group, x, maximum, job.settings.temperature, SPEC)
+        _report(row, job, group, x, maximum, reported_temperature(job.settings, SPEC), SPEC)
     if SPEC.filters and job.filters.top_n_sigma > 0:
         distance = tl.where(x > -INF, x - maximum[:, None], 0.0)
         _store(more.finite, row, group, tl.sum((x > -INF).to(tl.float32), 1))

@@ -117,6 +117,12 @@ def load_filters(settings: Settings, state: State, SPEC: tl.constexpr) -> Filter
 
 
 @triton.jit
+def reported_temperature(settings: Settings, SPEC: tl.constexpr) -> tl.tensor:
+    temperature = real(1) if SPEC.raw else settings.temperature
+    return tl.where(temperature == 0, 1.0, temperature) if SPEC.as_vllm else temperature
+
+
+@triton.jit
 def make_plan(
     index: tl.tensor,
     settings: Settings,
@@ -149,6 +155,8 @@ def make_plan(
         supported = valid
     if SPEC.processed:
         filtered = truncated | reshaped | (settings.min_p > 0) | (filters.top_n_sigma > 0)
+        if SPEC.as_vllm:
+            filtered &= settings.temperature > 0
         supported |= reported & filtered
         reported &= ~filtered
     weighed = (judged & ~shortlisted) | exact
