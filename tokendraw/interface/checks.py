@@ -3,7 +3,7 @@
 import math
 import re
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -136,7 +136,7 @@ def listed(name: str, values: Any, of: str) -> list[Any]:
     """The items of `values`, which is read once."""
     if not is_list(values):
         raise ValueError(f"{name} must be a list of {of}, not {type(values).__name__}")
-    if isinstance(values, Sized):
+    if hasattr(values, "__len__"):
         return values.tolist() if hasattr(values, "tolist") else list(values)
     items = list(islice(values, MAX_HISTORY + 1))  # it may have no end
     if len(items) > MAX_HISTORY:

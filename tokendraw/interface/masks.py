@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -81,6 +82,18 @@ class SamplingMasks:
     def to_dense(self) -> Tensor:
         """bool [rows, vocab_size], True where a token was kept."""
         return unpack_masks(self.packed, self.vocab_size)
+
+    def tolist(self) -> list[list[int]]:
+        """Each row's kept ids in ascending order, as plain lists. It waits for the device."""
+        listed, width = self.token_ids.tolist(), self.token_ids.shape[1]
+        return [
+            listed[row][:count] if count <= width else kept_ids(self.packed[row].cpu()).tolist()
+            for row, count in enumerate(self.counts.tolist())
+        ]
+
+
+def kept_ids(packed_row: Tensor | np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.unpackbits(np.asarray(packed_row), bitorder="little"))
 
 
 def unpack_masks(packed: Tensor, vocab_size: int) -> Tensor:

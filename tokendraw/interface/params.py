@@ -148,6 +148,25 @@ class SamplingParams:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(DEFAULTS | state)  # an older pickle lacks the newer settings
 
+    @classmethod
+    def from_request(
+        cls, body: Mapping[str, Any], dialect: str = "openai", **defaults: Any
+    ) -> SamplingParams:
+        """The settings in the parsed JSON of a request. Fields about anything else are passed over.
+
+        Args:
+            dialect: Whose names, defaults and special values it has: "openai", "vllm",
+                "llama.cpp" or "ollama".
+            defaults: Settings that the server knows, such as the model's `stop_token_ids`. They
+                replace the dialect's defaults, and give way to the request.
+
+        Raises:
+            ValueError: A field is not valid, or switches on a sampling option that we lack.
+        """
+        from .dialects import read_request  # it is built on this module's table
+
+        return cls(**read_request(body, dialect, defaults))
+
     def features(self) -> dict[str, str]:
         """Each optional feature that these settings need, with a setting that needs it."""
         values = vars(self)

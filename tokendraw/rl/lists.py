@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 
-from ..interface.masks import SamplingMasks
+from ..interface.masks import SamplingMasks, kept_ids
 
 _HAS_EVENTS = ("cuda", "xpu")
 
@@ -49,6 +50,11 @@ class MaskLists:
     def __getitem__(self, index: int) -> np.ndarray:
         index = range(len(self))[index]
         return self.token_ids[self.offsets[index] : self.offsets[index + 1]]
+
+    def tolist(self) -> list[list[int]]:
+        """Each token's support, as plain lists."""
+        token_ids = self.token_ids.tolist()
+        return [token_ids[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
     @classmethod
     def join(cls, steps: Sequence[MaskLists]) -> MaskLists:
@@ -99,8 +105,7 @@ class HostMasks:
         in_use = np.arange(listed.shape[1]) < (counts * compact)[:, None]
         token_ids[np.repeat(compact, counts)] = listed[in_use]
         for row in np.flatnonzero(~compact):
-            bits = np.unpackbits(packed[row], bitorder="little")
-            token_ids[offsets[row] : offsets[row + 1]] = np.flatnonzero(bits)
+            token_ids[offsets[row] : offsets[row + 1]] = kept_ids(packed[row])
         return MaskLists(
             token_ids=token_ids,
             offsets=_offsets(counts[counts > 0]),
