@@ -129,7 +129,7 @@ def _finish(body: Json, options: Json, settings: Json) -> None:
         settings["logprobs"] = count
         if options.get("post_sampling_probs"):
             raise ValueError(
-                'post_sampling_probs is the config's choice, as logprobs_mode="processed"'
+                'post_sampling_probs is chosen in the config, as logprobs_mode="processed"'
             )
 
 
