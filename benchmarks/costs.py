@@ -1,19 +1,24 @@
 """Measure what surrounds a call on the GPU: growth with size, the table's work, and memory.
 
 python benchmarks/costs.py LOGITS.pt
+python benchmarks/costs.py --host DEVICE  # only the host's time in the table, on any device
 """
 
 import argparse
+import statistics
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
+import numpy as np
 import torch
 from model_logits import resize
 from ours import Ours, config_for
 from timing import eager_us, graph_us
 from torch import Tensor
-from workload import INPUTS, SETTINGS, Workload, make_logits, with_edits
+from workload import INPUTS, SETTINGS, Workload, make_logits, text_like_ids, with_edits
 
 import tokendraw
 
@@ -81,6 +86,68 @@ def table_work(work: Workload) -> None:
     print("  " + "; ".join(f"{name} {us:.1f}" for name, us in times.items()))
 
 
+def host_us(call: Callable[[], object], prepare: Callable[[], object], device: str) -> float:
+    """The median time until `call` returns, with the device idle as it starts."""
+    times = []
+    for _ in range(300):
+        prepare()
+        if device != "cpu":
+            torch.accelerator.synchronize()
+        start = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(times)
+
+
+def host_work(device: str, requests: int = 256, vocab: int = 151_936) -> None:
+    """It uses nothing newer than release 0.1.0, so that the two can be compared."""
+    features = ["penalties", "bias", "logprobs", "speculation"]
+    config = tokendraw.SamplerConfig(
+        vocab_size=vocab, max_requests=requests, features=features, max_history=4096, max_drafts=4
+    )
+    table = tokendraw.RequestTable(config, device)
+    params = [with_edits(PARAMS, vocab) for _ in range(requests)]
+    prompts = list(text_like_ids((requests, 1024), vocab).numpy())
+    slots = [table.add(*request) for request in zip(params, prompts, strict=True)]
+    batch, turn = table.batch(slots), cycle([slots[::-1], slots])
+    drafts = torch.zeros(requests, 4, dtype=torch.int64, device=device)
+    counts = np.arange(requests) % 5
+    result = tokendraw.SampleResult(
+        tokens=torch.arange(requests, device=device),
+        status=torch.zeros(requests, dtype=torch.int32, device=device),
+    )
+
+    def turn_over() -> None:
+        for slot in slots[:16]:
+            table.remove(slot)
+            table.add(params[slot], prompts[slot])
+        table.batch(slots, out=batch)
+
+    def renew_params() -> None:
+        params[:16] = map(replace, params[:16])
+
+    def list_prompts() -> None:
+        renew_params()
+        prompts[:16] = [np.asarray(prompt).tolist() for prompt in prompts[:16]]
+
+    print(f"the host's time with {requests} requests on {device}, us:")
+    for name, call, prepare in (
+        ("admit 16 with edits, then batch", turn_over, tuple),
+        ("  with new SamplingParams", turn_over, renew_params),
+        ("  and prompts in lists", turn_over, list_prompts),
+        ("batch, same slots", lambda: table.batch(slots, out=batch), tuple),
+        ("batch, other slots", lambda: table.batch(next(turn), out=batch), tuple),
+        ("batch, other slots, no out", lambda: table.batch(next(turn)), tuple),
+        (
+            "  with drafts",
+            lambda: table.batch(next(turn), drafts=drafts, draft_counts=counts),
+            tuple,
+        ),
+        ("commit", lambda: table.commit(batch, result), tuple),
+    ):
+        print(f"  {name}: {host_us(call, prepare, device):.1f}")
+
+
 def memory(work: Workload) -> None:
     before = torch.cuda.memory_allocated()
     sampler = tokendraw.create_sampler("cuda", config_for(work))
@@ -90,9 +157,15 @@ def memory(work: Workload) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("logits")
-    model_rows = torch.load(parser.parse_args().logits)
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("logits", nargs="?")
+    what.add_argument("--host", metavar="DEVICE")
+    args = parser.parse_args()
     torch.manual_seed(0)
+    host_work(args.host or "cuda")
+    if args.host:
+        return
+    model_rows = torch.load(args.logits)
     for edits in (False, True):
         work = workload(model_rows, 256, 151_936, 1024, edits)
         memory(work)

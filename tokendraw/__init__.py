@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .interface.backend import INTERFACE_VERSION, Backend
-from .interface.errors import BackendError, BackendWarning, SamplingError
+from .interface.errors import BackendError, BackendWarning, SamplingError, TableFullError
 from .interface.hooks import hookimpl
 from .interface.params import SamplingParams
 from .interface.sampler import Sampler, WarmupReport
@@ -48,6 +48,7 @@ __all__ = [
     "SamplingMasks",
     "SamplingParams",
     "Status",
+    "TableFullError",
     "Verifier",
     "VerifyResult",
     "WarmupReport",

@@ -6,7 +6,6 @@ import torch
 
 import tokendraw
 from tokendraw import RequestTable, SamplerConfig, SampleResult, SamplingParams, Status
-from tokendraw.requests import settings
 
 CONFIG = SamplerConfig(vocab_size=100, max_requests=3, max_rows=4)
 PENALISED = SamplerConfig(vocab_size=100, max_requests=3, features=["penalties"], max_history=4)
@@ -147,9 +146,7 @@ def test_the_same_list_of_slots_is_checked_and_looked_up_anew(table):
     assert steps(table, *slots) == [1, 8]
 
 
-@pytest.mark.parametrize("page", [1, 2, 3, 4])
-def test_an_admission_moves_no_other_request(make_table, page, monkeypatch):
-    monkeypatch.setattr(settings, "PAGE", page)
+def test_an_admission_moves_no_other_request(make_table):
     table, due = make_table(), []
     for number in range(1, 4):
         table.add(SamplingParams(top_k=number, seed=number, temperature=number), [0] * 10 * number)

@@ -58,7 +58,8 @@ def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
     variants.stage.cache_clear()
     config = SamplerConfig(vocab_size=200, max_requests=9, dtypes=[torch.bfloat16])
     sampler = tokendraw.create_sampler("cpu", config, backend="cpu")
-    assert sampler.warmup().variants == ("resolve", "commit", "scan[bfloat16]", "scan[float32]")
+    kernels = "resolve", "commit", "admit_requests"
+    assert sampler.warmup().variants == (*kernels, "scan[bfloat16]", "scan[float32]")
     assert variants.stage.cache_info().currsize == 0
     assert variants.reader.cache_info().currsize == 2
 
@@ -97,7 +98,7 @@ def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
 def test_a_feature_adds_only_its_own_variants(options, added):
     config = SamplerConfig(vocab_size=9, max_requests=1, dtypes=[torch.float32], **options)
     report = tokendraw.create_sampler("cpu", config, backend="cpu").warmup()
-    assert set(report.variants) == {"resolve", "commit", "scan[float32]"} | added
+    assert set(report.variants) == {"resolve", "commit", "admit_requests", "scan[float32]"} | added
 
 
 def test_a_watermark_with_its_own_function_is_left_to_torch():

@@ -9,8 +9,8 @@ import torch
 
 import tokendraw
 from tokendraw import RequestTable, SamplerConfig, SampleResult, SamplingParams
-from tokendraw.interface import commit
-from tokendraw.requests import storage
+from tokendraw.interface import admission, commit
+from tokendraw.requests import records, storage
 
 
 def test_a_history_of_a_million_tokens_and_a_bias_on_every_token():
@@ -67,11 +67,12 @@ def test_a_request_that_does_not_fit_is_refused_and_takes_no_slot(settings, prom
 
 def test_counts_of_two_bytes_stay_right_as_they_overflow_and_run_dry(monkeypatch):
     """The width shrinks to three bits here, or a count would take 16,384 commits to run dry."""
-    for module in (commit, storage):
-        monkeypatch.setattr(module, "COUNT_MASK", 7)
-        monkeypatch.setattr(module, "SPILL", 4)
+    for module in (admission, commit, records, storage):
+        monkeypatch.setattr(module, "COUNT_MASK", 7, raising=False)
+        monkeypatch.setattr(module, "SPILL", 4, raising=False)
     config = SamplerConfig(vocab_size=3, max_requests=2, max_history=200, features=["penalties"])
-    table, history, dice = RequestTable(config, "cpu"), [2, 1, 2] + [0] * 9, random.Random(0)
+    table = RequestTable(config, "cpu", backend="portable")
+    history, dice = [2, 1, 2] + [0] * 9, random.Random(0)
     windows = [0, 20]
     params = [SamplingParams(frequency_penalty=1, penalty_window=window) for window in windows]
     batch = table.batch([table.add(each, history[:3], history[3:]) for each in params])
@@ -84,7 +85,7 @@ def test_counts_of_two_bytes_stay_right_as_they_overflow_and_run_dry(monkeypatch
         for slot, window in enumerate(windows):
             start = max(0, len(history) - window) if window else 0
             totals = Counter(dict(enumerate((state.counts[slot, :3] & 7).tolist())))
-            used = state.integers[slot, storage.Integer.SPILLS]
+            used = state.integers[slot, records.Integer.SPILLS]
             for spilled, amount in state.spills[slot, :used].tolist():
                 totals[spilled] += amount
             assert totals == Counter(history[max(start, 3) :])

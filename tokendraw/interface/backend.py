@@ -12,6 +12,7 @@ from .limits import DTYPE_NAMES
 if TYPE_CHECKING:
     import torch
 
+    from .admission import Admissions
     from .commit import Commit
     from .config import SamplerConfig
     from .masks import SamplingMasks
@@ -58,6 +59,7 @@ class Backend:
     commit: Callable[[Commit], None] | None = None
     find_masks: Callable[[torch.Tensor, torch.Tensor, SamplingMasks], None] | None = None
     slices: Callable[[torch.device, SamplerConfig, int, int], SliceOperations] | None = None
+    _admit: Callable[[Admissions], None] | None = None  # for built-in backends only
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", self.name, re.A):

@@ -33,11 +33,24 @@ class Commit(NamedTuple):
     row_steps: Tensor  # int64 [rows], to set to the slot's new step plus the row's depth
 
 
+class GuardedCommit(Commit):
+    """What the built-in backends are given. Others may unpack a `Commit`, so it gains no field.
+
+    Attributes:
+        entry_steps: int64 [entries], the step that each entry was drawn at. It is skipped if that
+            is no longer its slot's. All are then set to their slots' new steps.
+    """
+
+    entry_steps: Tensor
+
+
 @torch.inference_mode()  # the table's tensors may have been made under it
 def commit_with_torch(commit: Commit) -> None:
     """Works on any device, with static shapes and no read back to the host."""
     spare = commit.steps.shape[0] - 1
     taken = commit.tickets.index_select(0, commit.entry_slots) == commit.entry_tickets
+    if isinstance(commit, GuardedCommit):
+        taken &= commit.steps.index_select(0, commit.entry_slots) == commit.entry_steps
     if commit.mask is not None:
         taken &= commit.mask
     columns = commit.tokens[:, None] if commit.tokens.ndim == 1 else commit.tokens
@@ -51,6 +64,8 @@ def commit_with_torch(commit: Commit) -> None:
     torch.index_select(commit.steps, 0, commit.row_slots, out=commit.row_steps)
     if commit.row_depths is not None:
         commit.row_steps.add_(commit.row_depths)
+    if isinstance(commit, GuardedCommit):
+        torch.index_select(commit.steps, 0, commit.entry_slots, out=commit.entry_steps)
 
 
 def _append(state: RequestState, slots: Tensor, steps: Tensor, tokens: Tensor) -> None:

@@ -15,3 +15,7 @@ class SamplingError(ValueError):
     def __init__(self, message: str, rows: dict[int, int] | None = None) -> None:
         super().__init__(message)
         self.rows = rows or {}
+
+
+class TableFullError(ValueError):
+    """Every slot of a `RequestTable` is taken. The request may be added once one is removed."""

@@ -9,18 +9,27 @@ from torch import Tensor
 
 TokenIds = Sequence[int] | np.ndarray | Tensor
 
-PLACEHOLDER = -1
+PADDING = -1
 _NONE = np.zeros(0, np.int32)
+_UNSIGNED = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 
 
 def real_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
-    """`ids` as int32, without placeholders. Raises `ValueError` for any other id out of range."""
+    """`ids` as contiguous int32, without any -1. Raises `ValueError` for others out of range."""
+    return _read(name, ids, vocab_size, placeholders=False)
+
+
+def _read(name: str, ids: TokenIds, vocab_size: int, placeholders: bool) -> np.ndarray:
     if type(ids) is tuple and not ids:
         return _NONE
     try:
-        array = _as_array(ids)
+        array = ids if type(ids) is np.ndarray else _as_array(ids)
     except ValueError:
         raise ValueError(f"{name} must be a flat sequence of token ids, not a nested one") from None
+    if array.ndim == 1 and len(array) and (unsigned := _UNSIGNED.get(array.dtype)) is not None:
+        wrapped = array.view(unsigned)  # negative ids become the highest
+        if wrapped.item(wrapped.argmax()) < vocab_size:  # quicker than `max`
+            return np.ascontiguousarray(array, np.int32)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(
             f"{name} must be a flat sequence of token ids, "
@@ -28,18 +37,20 @@ def real_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
         )
     if not array.size:
         return _NONE
-    lowest = array[array.argmin()]  # quicker than `min`
-    if lowest < PLACEHOLDER or array[array.argmax()] >= vocab_size:
-        first = np.flatnonzero((array < PLACEHOLDER) | (array >= vocab_size))[0]
+    past = array >= vocab_size
+    if (bad := (array < PADDING) | (past & (not placeholders))).any():
+        first = bad.argmax()
         raise ValueError(
             f"{name}[{first}]={array[first]} is not valid; "
-            f"give ids from 0 to {vocab_size - 1}, or {PLACEHOLDER} as a placeholder"
+            f"give ids from 0 to {vocab_size - 1}, or {PADDING} as a placeholder"
         )
-    return (array[array >= 0] if lowest < 0 else array).astype(np.int32)
+    return array.astype(np.int32)[array >= 0]
 
 
 def _as_array(ids: TokenIds) -> np.ndarray:
     if isinstance(ids, list) and ids and type(ids[0]) is int:
         with suppress(struct.error, TypeError):  # several times faster than NumPy
-            return np.frombuffer(struct.pack(f"{len(ids)}q", *ids), np.int64)
-    return np.asarray(ids.detach().cpu() if isinstance(ids, Tensor) else ids)
+            return np.frombuffer(struct.Struct(f"{len(ids)}q").pack(*ids), np.int64)
+    if isinstance(ids, Tensor):
+        return ids.numpy(force=not ids.is_cpu or ids.requires_grad or ids.is_neg())
+    return np.asarray(ids)

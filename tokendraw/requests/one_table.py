@@ -14,7 +14,7 @@ from ..registry.selection import create_sampler
 from .columns import column
 from .history import real_tokens
 from .per_row import by_row, row_params
-from .storage import reads_history
+from .records import reads_history
 from .table import RequestTable
 
 _CONFIG_OPTIONS = ("order", "logprobs_mode", "mask_width", "watermark")
@@ -50,7 +50,7 @@ def sample_with_features(
     if options.pop("entropy", False):
         features.add("entropy")
         options.setdefault("logprobs", 0)
-    requests = row_params(options, rows)
+    requests = row_params(options | {"seed": 0}, rows)  # the real seeds are in `columns`
     config = SamplerConfig(
         vocab_size=vocab_size,
         max_requests=max(rows, 1),
@@ -62,8 +62,7 @@ def sample_with_features(
     )
     sampler = create_sampler(device, config, backend=backend)
     table = RequestTable(config, device, backend=backend)
-    with torch.random.fork_rng(devices=[]):  # the seeds that the table draws are replaced below
-        slots = [table.add(*request) for request in zip(requests, prompts, outputs, strict=True)]
+    slots = [table.add(*request) for request in zip(requests, prompts, outputs, strict=True)]
     batch = table.batch(slots, **tensors)
     looks_back = any(p.min_tokens or reads_history(p, config.watermark) for p in requests)
     if (has_history or looks_back) and "steps" in columns and columns["steps"].tolist() != lengths:

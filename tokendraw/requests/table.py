@@ -1,39 +1,32 @@
 """Keeps each running request's settings, step and history on the device."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..interface.batch import ROW_OPTIONS, Batch, check_row_option
-from ..interface.commit import Commit, commit_with_torch
+from ..interface.commit import Commit, GuardedCommit, commit_with_torch
 from ..interface.config import SamplerConfig
 from ..interface.drafts import Drafts
-from ..interface.params import SamplingParams
+from ..interface.params import SamplingParams, seed_words
 from ..interface.result import SampleResult
 from ..interface.tensors import check_tensor, concrete_device, leading_size
 from ..interface.verification import VerifyResult
 from ..registry.selection import accelerator
-from .fit import check_fit
+from .batches import Changes, Rows, TableBatch
 from .history import TokenIds, real_tokens
 from .layout import draft_layout
-from .settings import Settings
+from .records import encode_request, encode_settings
+from .seeds import FreshSeeds
 from .slots import Slots
-from .storage import allocate_state, copy_slot, encode, upload, write_slot
+from .staging import Staging
+from .storage import allocate_settings, allocate_state, copy_slot
 
+_TableBatch = TableBatch  # its name in the pickles of release 0.1.0
 _ByRow = tuple[Tensor | None, ...]  # in the order of ROW_OPTIONS
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _TableBatch(Batch):
-    """A batch that remembers which requests it was made for. See `Commit` for the fields."""
-
-    packed: Tensor  # these, `slots` and the drafts' layout are parts of it: one copy fills all
-    row_slots: Tensor
-    entry_slots: Tensor
-    entry_tickets: Tensor
 
 
 class RequestTable:
@@ -41,7 +34,7 @@ class RequestTable:
 
     No method reads from the device, and a method that raises changes nothing. Use a table from
     one thread, on the stream that samples. `backend` is as in `create_sampler`; it only decides
-    whose code does the commits.
+    whose code does the admissions and the commits.
     """
 
     def __init__(
@@ -51,9 +44,15 @@ class RequestTable:
             raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
         self.config, self.device = config, concrete_device(device)
         self._commit = accelerator("commit", self.device, backend, config) or commit_with_torch
-        self._slots, self._settings = Slots(config.max_requests), Settings(config, self.device)
+        self._guarded = getattr(self._commit, "__module__", "").startswith("tokendraw.")
+        self._slots, self._seeds = Slots(config.max_requests), FreshSeeds()
+        self._by_slot = allocate_settings(config, self.device)
         self._state = allocate_state(config, self.device)
-        self._watermark = config.watermark
+        admit = accelerator("_admit", self.device, backend, config)
+        self._staging = Staging(config, self._by_slot, self._state, admit)
+        self._changes, self._watermark = Changes(config, self._by_slot.steps), config.watermark
+        self._batch_fields = {**self._by_slot._asdict(), "state": self._state}
+        del self._batch_fields["steps"], self._batch_fields["tickets"]
 
     def __len__(self) -> int:
         return len(self._slots.requests)
@@ -66,34 +65,57 @@ class RequestTable:
     ) -> int:
         """Admit a request and return its slot. To resume one, pass its output so far as well.
 
-        Raises `ValueError` if the request does not fit the config, or if no slot is free.
+        Raises `ValueError` if the request does not fit the config, and its subclass
+        `TableFullError` if no slot is free.
         """
-        check_fit(params, self.config)
-        prompt = real_tokens("prompt_ids", prompt_ids, self.config.vocab_size)
-        output = real_tokens("output_ids", output_ids, self.config.vocab_size)
-        if self._state is None:
-            return self._admit(params, len(prompt) + len(output))
-        watermark = None if params.watermark is False else self._watermark
-        rows = encode(self.config, params, prompt, output, watermark)
-        slot = self._admit(params, len(prompt) + len(output))
-        # Until the new ticket is sent, a commit of the slot's last request would reach this state.
-        self._settings.tickets[slot].zero_()
-        write_slot(self._state, slot, rows)
-        return slot
+        config = self.config
+        settings = encode_settings(params, config, self._watermark)
+        prompt = real_tokens("prompt_ids", prompt_ids, config.vocab_size)
+        output = real_tokens("output_ids", output_ids, config.vocab_size)
+        if settings.keeps_history and len(prompt) + len(output) > config.max_history:
+            raise ValueError(
+                f"the request has {len(prompt) + len(output)} tokens and settings that look at "
+                f"them, but max_history={config.max_history}"
+            )
+        slot, ticket = self._slots.next_free()
+        record = encode_request(settings, slot, ticket, self._seed_of(params), prompt, output)
+        admitted = self._changes.admitted.item(slot)
+        try:
+            self._occupy(slot, ticket, params, record)
+            return slot
+        except BaseException:
+            self._vacate(slot, admitted)
+            raise
 
     def fork(self, slot: int, *, sample_index: int) -> int:
         """Copy a request as it stands into a new slot, to go on as another sample."""
         slot = self._slots.occupied(slot)
-        child = self._admit(replace(self._slots.requests[slot], sample_index=sample_index), step=0)
-        self._settings.send()
-        self._settings.steps[child].copy_(self._settings.steps[slot])
-        if self._state is not None:
-            copy_slot(self._state, slot, child)
-        return child
+        params = replace(self._slots.requests[slot], sample_index=sample_index)
+        settings = encode_settings(replace(params, logit_bias=None), self.config, self._watermark)
+        child, ticket = self._slots.next_free()
+        none = np.zeros(0, np.int32)
+        record = encode_request(settings, child, ticket, self._seed_of(params), none, none)
+        admitted = self._changes.admitted.item(child)
+        try:
+            self._occupy(child, ticket, params, record)
+            self._staging.send()
+            self._by_slot.steps[child].copy_(self._by_slot.steps[slot])
+            if self._state is not None:
+                copy_slot(self._state, slot, child)
+            return child
+        except BaseException:
+            self._vacate(child, admitted)
+            raise
 
     def remove(self, slot: int) -> None:
         """Free a slot. Batches that were made for its request can no longer affect the table."""
-        self._slots.release(self._slots.occupied(slot))
+        slot = self._slots.occupied(slot)
+        params = self._slots.requests[slot]
+        try:
+            self._slots.release(slot)
+        except BaseException:
+            self._slots.take(slot, params)
+            raise
 
     def rotate_watermark_key(self, key: int) -> None:
         """Mark the requests added from now on with another key. Running ones keep theirs."""
@@ -103,13 +125,13 @@ class RequestTable:
 
     def batch(
         self,
-        slots: Sequence[int],
+        slots: Sequence[int] | np.ndarray,
         *,
         grammar_mask: Tensor | None = None,
         forced_tokens: Tensor | None = None,
         watermark_skip: Tensor | None = None,
         drafts: Tensor | None = None,
-        draft_counts: Sequence[int] | None = None,
+        draft_counts: Sequence[int] | np.ndarray | None = None,
         ahead: int | None = None,
         out: Batch | None = None,
     ) -> Batch:
@@ -127,29 +149,29 @@ class RequestTable:
                 place, so that a CUDA graph that captured it sees the new rows.
         """
         entries = self._slots.entries(slots)
-        row_slots, packed = entries[0], entries.ravel()
-        sizes = [len(row_slots)] * 3
+        requests = entries.shape[1]
         if drafts is not None:
-            if leading_size("drafts", drafts) != len(row_slots):
-                raise ValueError(f"drafts has {len(drafts)} rows for {len(row_slots)} slots")
-            layout = draft_layout(len(row_slots), drafts.shape[-1], draft_counts, ahead)
-            row_slots = row_slots[layout.owners]
-            parts = [row_slots, entries[1], entries[2], entries[1, layout.owners], *layout]
-            packed, sizes = np.concatenate(parts, dtype=np.int64), [len(part) for part in parts]
+            if leading_size("drafts", drafts) != requests:
+                raise ValueError(f"drafts has {len(drafts)} rows for {requests} slots")
+            _check_drafts(drafts, self.device)
+            layout = draft_layout(requests, drafts.shape[1], draft_counts, ahead)
+            parts = [*entries[:2].take(layout.owners, 1), entries[2], entries[3], *layout]
+            values, sizes = np.concatenate(parts, dtype=np.int64), list(map(len, parts))
         elif draft_counts is not None or ahead is not None:
             raise ValueError("draft_counts and ahead need drafts")
+        else:
+            values, sizes = entries.ravel(), [requests] * 4
         if sizes[0] > self.config.max_rows:
             raise ValueError(f"{sizes[0]} rows are more than max_rows={self.config.max_rows}")
         by_row = grammar_mask, forced_tokens, watermark_skip
-        if self._settings.unsent:
-            self._settings.send()
-        if out is None:
-            own = self._new_batch(packed, sizes, by_row, drafts, verifies=ahead is None)
-        else:
-            own = self._refill(self._own("out", out), packed, sizes[0], by_row, drafts)
+        if self._staging.records:
+            self._staging.send()
+        processors = None
         if "processors" in self.config.features:
-            vars(own)["processors"] = self._processors(row_slots)
-        return own
+            processors = self._processors(values[: sizes[0]])
+        if out is None:
+            return self._new_batch(values, sizes, by_row, drafts, processors)
+        return self._refill(out, values, sizes, by_row, drafts, processors)
 
     def commit(
         self, batch: Batch, result: SampleResult | VerifyResult, mask: Tensor | None = None
@@ -157,33 +179,49 @@ class RequestTable:
         """Advance the batch's requests past the tokens in `result`, and the batch with them.
 
         Skips the slots that are False in `mask` (bool, one for each slot given to `batch`), that
-        failed, that are padding, or whose request has been removed. Of a slot's repeats, the
-        first one counts.
+        failed, that are padding, whose request has been removed, or whose step another batch has
+        committed already. Of a slot's repeats, the first one counts.
         """
-        own, drafts = self._own("batch", batch), batch.drafts
+        rows, drafts = self._rows_of("batch", batch), batch.drafts
         if drafts is not None and drafts.counts is None:
             raise ValueError("a batch that samples ahead cannot be committed; verify its drafts")
         due = SampleResult if drafts is None else VerifyResult
         if not isinstance(result, due):
             raise ValueError(f"result must be a {due.__name__}, not {type(result).__name__}")
-        shape = own.entry_slots.shape
+        shape = (rows.sizes[2],)
         check_tensor("result.status", result.status, torch.int32, shape, self.device)
         if mask is not None:
             check_tensor("mask", mask, torch.bool, shape, self.device)
         counts = result.counts if isinstance(result, VerifyResult) else None
-        self._commit(
-            Commit(
-                self._settings.steps, self._settings.tickets, self._state,
-                own.entry_slots, own.entry_tickets, result.tokens, result.status, counts, mask,
-                own.row_slots, drafts.depths if drafts else None, own.steps,
-            )
+        commit = (GuardedCommit if self._guarded else Commit)(
+            self._by_slot.steps, self._by_slot.tickets, self._state,
+            rows.entry_slots, rows.entry_tickets, result.tokens, result.status, counts, mask,
+            rows.row_slots, drafts.depths if drafts else None, batch.steps,
         )  # fmt: skip
+        if isinstance(commit, GuardedCommit):
+            commit.entry_steps = rows.entry_steps
+        # Noted first, as nothing may follow the commit. A false note only has steps read again.
+        changes = self._changes
+        agreed, changes.now = rows.checked == changes.now, changes.now + 1
+        changes.committed[rows.host_entries] = changes.now
+        if agreed:
+            rows.checked = changes.now
+        self._commit(commit)
 
-    def _admit(self, params: SamplingParams, step: int) -> int:
-        slot, ticket = self._slots.next_free()
-        self._settings.write(slot, ticket, step, params)
-        self._slots.take(params)
-        return slot
+    def _seed_of(self, params: SamplingParams) -> Sequence[int]:
+        return self._seeds.draw() if params.seed is None else seed_words(params.seed)
+
+    def _occupy(self, slot: int, ticket: int, params: SamplingParams, record: bytes) -> None:
+        changes = self._changes
+        changes.admitted[slot] = changes.now = changes.now + 1
+        self._staging.put(slot, record)
+        self._slots.take(slot, params, ticket)
+
+    def _vacate(self, slot: int, admitted: int) -> None:
+        """Undo as much of `_occupy` as was done."""
+        self._slots.release(slot)
+        if self._staging.records.pop(slot, None):  # the device has seen nothing of it
+            self._changes.admitted[slot] = admitted
 
     def _processors(self, row_slots: np.ndarray) -> dict[int, Callable[..., Tensor]]:
         rows = enumerate(map(self._slots.requests.get, row_slots.tolist()))
@@ -195,57 +233,70 @@ class RequestTable:
         sizes: list[int],
         by_row: _ByRow,
         drafts: Tensor | None,
-        verifies: bool,
-    ) -> _TableBatch:
-        packed = torch.from_numpy(values).to(self.device, non_blocking=True, copy=True)
-        slots, entry_slots, entry_tickets, *layout = packed.split_with_sizes(sizes)
-        row_slots = layout[0] if layout else entry_slots
-        steps, tentative = self._settings.steps.index_select(0, row_slots), None
-        if drafts is not None:
-            runs = {"first_rows": layout[3], "counts": layout[4]} if verifies else {}
-            tentative = Drafts(tokens=drafts, owners=layout[1], depths=layout[2], **runs)
-            steps += tentative.depths
+        processors: object,
+    ) -> TableBatch:
+        rows = Rows(self._changes, values, sizes)
         # Checking the table's own tensors would take longer than all the rest.
-        batch = object.__new__(_TableBatch)
-        vars(batch).update(
-            self._settings.by_slot,
-            packed=packed,
-            slots=slots,
-            row_slots=row_slots,
-            entry_slots=entry_slots,
-            entry_tickets=entry_tickets,
-            steps=steps,
-            drafts=tentative,
-            state=self._state,
+        batch = object.__new__(TableBatch)
+        fields = vars(batch)
+        fields.update(
+            self._batch_fields, rows=rows, slots=rows.slots, steps=rows.steps, processors=processors
         )
+        if drafts is not None:
+            owners, depths, first_rows, counts = rows.layout
+            fields["drafts"] = tentative = object.__new__(Drafts)
+            vars(tentative).update(tokens=drafts, owners=owners, depths=depths)
+            if sizes[-1]:
+                vars(tentative).update(first_rows=first_rows, counts=counts)
         for name, tensor in zip(ROW_OPTIONS, by_row, strict=True):
             if tensor is not None:
                 check_row_option(name, tensor, sizes[0], self.device)
-                vars(batch)[name] = tensor
+                fields[name] = tensor
         return batch
 
     def _refill(
-        self, own: _TableBatch, values: np.ndarray, rows: int, by_row: _ByRow, drafts: Tensor | None
-    ) -> _TableBatch:
-        if not torch.is_inference_mode_enabled() and own.steps.is_inference():
-            with torch.inference_mode():
-                return self._refill(own, values, rows, by_row, drafts)
+        self,
+        out: Batch,
+        values: np.ndarray,
+        sizes: list[int],
+        by_row: _ByRow,
+        drafts: Tensor | None,
+        processors: object,
+    ) -> Batch:
+        rows = self._rows_of("out", out)
         if (
-            by_row[0] is not own.grammar_mask
-            or by_row[1] is not own.forced_tokens
-            or by_row[2] is not own.watermark_skip
-            or drafts is not (own.drafts and own.drafts.tokens)
+            by_row[0] is not out.grammar_mask
+            or by_row[1] is not out.forced_tokens
+            or by_row[2] is not out.watermark_skip
+            or drafts is not (out.drafts and out.drafts.tokens)
         ):
             raise ValueError("out was made with other tensors; pass the same ones, filled in anew")
-        if own.slots.numel() != rows or own.packed.numel() != len(values):
-            raise ValueError(f"out has {len(own.slots)} rows, not these {rows}; pad with slot -1")
-        upload(own.packed, values)
-        torch.index_select(self._settings.steps, 0, own.row_slots, out=own.steps)
-        if own.drafts is not None:
-            own.steps.add_(own.drafts.depths)
-        return own
+        if rows.sizes != sizes:
+            raise ValueError(
+                f"out has {rows.sizes[0]} rows, not these {sizes[0]}; pad with slot -1"
+            )
+        before = rows.values, rows.filled, rows.checked, out.processors
+        try:
+            rows.fill(values)
+            if out.steps is not rows.steps:  # `dataclasses.replace` has given it its own
+                out.steps.copy_(rows.steps)
+            rows.filled = rows.checked = self._changes.now
+            vars(out)["processors"] = processors
+            return out
+        except BaseException:
+            values, rows.filled, rows.checked, vars(out)["processors"] = before
+            rows.fill(values)
+            raise
 
-    def _own(self, name: str, batch: Batch) -> _TableBatch:
-        if not isinstance(batch, _TableBatch) or batch.seed is not self._settings.by_slot["seed"]:
+    def _rows_of(self, name: str, batch: Batch) -> Rows:
+        rows = batch.rows if isinstance(batch, TableBatch) else None
+        if rows is None or batch.seed is not self._by_slot.seed:
             raise ValueError(f"{name} was not made by this table's batch()")
-        return batch
+        return rows
+
+
+def _check_drafts(drafts: Tensor, device: torch.device) -> None:
+    if drafts.ndim != 2 or 0 in drafts.shape:
+        shape = list(drafts.shape)
+        raise ValueError(f"drafts have shape {shape}, not [requests, width] with neither 0")
+    check_tensor("drafts", drafts, torch.int64, drafts.shape, device)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
@@ -12,6 +15,7 @@ from ..portable import unless_own_prf
 if TYPE_CHECKING:
     import torch
 
+    from ...interface.admission import Admissions
     from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
@@ -41,10 +45,12 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
     return CpuSampler(device, config)
 
 
-def _commit(commit: Commit) -> None:
-    from .accelerators import commit_with_numba
+def _admit(admissions: Admissions) -> None:
+    _accelerators().admit_with_numba(admissions)
 
-    commit_with_numba(commit)
+
+def _commit(commit: Commit) -> None:
+    _accelerators().commit_with_numba(commit)
 
 
 def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
@@ -54,9 +60,12 @@ def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) 
 
 
 def _find_masks(logits: torch.Tensor, sources: torch.Tensor, out: SamplingMasks) -> None:
-    from .accelerators import find_masks
+    _accelerators().find_masks(logits, sources, out)
 
-    find_masks(logits, sources, out)
+
+@cache
+def _accelerators() -> ModuleType:
+    return import_module(".accelerators", __name__)
 
 
 @hookimpl
@@ -72,5 +81,6 @@ def tokendraw_backends() -> list[Backend]:
             commit=_commit,
             find_masks=_find_masks,
             slices=_slices,
+            _admit=_admit,
         )
     ]

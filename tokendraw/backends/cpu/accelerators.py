@@ -1,25 +1,34 @@
-"""The backend's optional `commit` and `find_masks`."""
+"""The backend's optional operations."""
 
 import ctypes
 
 from torch import Tensor
 
+from ...interface.admission import Admissions
 from ...interface.commit import Commit
 from ...interface.limits import GROUP
 from ...interface.masks import SamplingMasks
 from . import variants
 from .binding import bind_masks, bind_state, data
 from .kernels.structs import address
+from .stages.arrivals import AdmitCall
 from .stages.commit import CommitCall
 from .stages.masks import MaskSearch
 
-_COMMIT_TENSORS = [name for name in Commit._fields if name != "state"]
+
+def admit_with_numba(admissions: Admissions) -> None:
+    call = AdmitCall(*map(data, admissions.by_slot))
+    call.message, call.requests = admissions.message.ctypes.data, admissions.requests
+    if (named := admissions.by_slot.logprob_token_ids) is not None:
+        call.named_width = named.shape[1]
+    if admissions.state is not None:
+        bind_state(call.state, admissions.state)
+    variants.kernel("admit_requests")(address(call))
 
 
 def commit_with_numba(commit: Commit) -> None:
-    call = CommitCall()
-    for name in _COMMIT_TENSORS:
-        setattr(call, name, data(getattr(commit, name)))
+    call = CommitCall(*map(data, commit[:2] + commit[3:]))  # all but the state
+    call.entry_steps = data(getattr(commit, "entry_steps", None))
     call.entries, call.rows = commit.entry_slots.shape[0], commit.row_slots.shape[0]
     call.width = 1 if commit.tokens.ndim == 1 else commit.tokens.shape[1]
     if commit.state is not None and commit.state.history is not None:

@@ -24,6 +24,7 @@ from .kernels.native import OPTIONS
 from .kernels.scan import FORMATS, reader_source
 from .stages.accept import accept
 from .stages.admit import admit
+from .stages.arrivals import admit_requests
 from .stages.commit import append_token, commit_entries
 from .stages.constraints import constrain
 from .stages.dry import find_repeats
@@ -41,6 +42,7 @@ _SUPPORT = frozenset({"filters", "orders", "masks", "watermark", "rejection"})
 _KERNELS: dict[str, tuple[Callable[..., None], Collection[str] | None]] = {
     "resolve": (sample_rows, None),
     "commit": (commit_entries, None),
+    "admit_requests": (admit_requests, None),
     "accept": (accept, ["speculation"]),
     "find_masks": (write_finite_masks, ["masks"]),
 }

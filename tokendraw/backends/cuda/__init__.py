@@ -16,6 +16,7 @@ from ..portable import unless_own_prf
 if TYPE_CHECKING:
     import torch
 
+    from ...interface.admission import Admissions
     from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
@@ -71,6 +72,10 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
     return CudaSampler(device, config)
 
 
+def _admit(admissions: Admissions) -> None:
+    _operations().admit(admissions)
+
+
 def _commit(commit: Commit) -> None:
     _operations().commit(commit)
 
@@ -102,6 +107,7 @@ def tokendraw_backends() -> list[Backend]:
         commit=_commit,
         find_masks=_find_masks,
         slices=_slices,
+        _admit=_admit,
     )
     interpreted = replace(
         cuda, name="cuda-emulated", device_types=("cpu",), probe=_probe_interpreter

@@ -1,16 +1,42 @@
-"""The backend's optional `commit` and `find_masks`."""
+"""The backend's optional operations."""
 
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from ...interface.admission import Admissions
 from ...interface.commit import Commit
 from ...interface.masks import SamplingMasks
+from ...interface.upload import upload, uploaded
 from . import packing
+from .kernels.admit import PARTS
 from .kernels.masks import PACKED_AT_A_TIME
 from .launch import Launch, address, address_or_null, launcher
 from .variants import Variant, commit_variant
+
+
+@lru_cache
+def _admit_launcher(device: torch.device) -> Launch:
+    return launcher(Variant("admit"), device)
+
+
+def admit(given: Admissions) -> None:
+    message, requests, inbox, by_slot, state = given
+    if len(message) <= inbox.shape[0]:
+        upload(inbox[: len(message)], message)
+    else:
+        inbox = uploaded(message, inbox.device)
+    named = by_slot.logprob_token_ids
+    arguments = (
+        address(inbox),
+        *map(address_or_null, by_slot),
+        -1 if named is None else named.shape[1],
+        0 if state is None else state.config.vocab_size,
+        int(state is not None and state.counts is not None),
+        int(state is not None and state.bias is not None),
+    )
+    _admit_launcher(inbox.device)(requests * PARTS.value, arguments, packing.state(state))
 
 
 @lru_cache
@@ -24,14 +50,16 @@ def commit(given: Commit) -> None:
     launch = _commit_launcher(
         history, state is not None and state.counts is not None, tokens.device
     )
+    entry_steps = getattr(given, "entry_steps", None)
     entries = (
-        *map(address_or_null, (given.steps, given.tickets, *given[3:])),
+        *map(address_or_null, (given.steps, given.tickets, *given[3:], entry_steps)),
         tokens.shape[0],
         tokens.shape[1] if tokens.ndim == 2 else 1,
         given.row_slots.shape[0],
         state.config.vocab_size if state else 0,
         int(given.counts is not None),
         int(given.mask is not None),
+        int(entry_steps is not None),
     )
     launch(1, entries, packing.state(state))
 

@@ -15,6 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from ...interface.config import SamplerConfig, dtype_name
+from .kernels.admit import admit_kernel
 from .kernels.arguments import LOGITS, VECTORS
 from .kernels.commit import commit_kernel
 from .kernels.drafts import accept_kernel, weigh_drafts_kernel
@@ -34,6 +35,7 @@ KERNELS = {
     "prepare": prepare_kernel,
     "weigh_drafts": weigh_drafts_kernel,
     "accept": accept_kernel,
+    "admit": admit_kernel,
     "commit": commit_kernel,
     "pack_finite": pack_finite_kernel,
     "list_ids": list_ids_kernel,
@@ -164,7 +166,7 @@ def _variants(spec: Spec, dtypes: tuple[torch.dtype, ...], bulk: bool) -> Mappin
         found += [
             Variant("draw", larger, dtype, bulk=True) for dtype in dtypes if dtype.itemsize == 2
         ]
-    found.append(commit_variant(spec.history, spec.penalties))
+    found += [Variant("admit"), commit_variant(spec.history, spec.penalties)]
     if spec.prepared:
         found.append(
             Variant("prepare", replace(spec, capacity=0, mode="", entropy=False, masks=False))

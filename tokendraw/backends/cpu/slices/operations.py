@@ -62,10 +62,12 @@ class CpuSlice:
     def warmup(self) -> tuple[str, ...]:
         self._linked_call()
         variants.kernel("commit")
+        variants.kernel("admit_requests")
         for dtype in self._config.dtypes:
             variants.reader(dtype)
         scans = (f"scan[{dtype_name(dtype)}]" for dtype in self._config.dtypes)
-        return ("slices", "read_slice", "commit", *scans, *variants.stages_for(self._config))
+        kernels = "slices", "read_slice", "commit", "admit_requests"
+        return (*kernels, *scans, *variants.stages_for(self._config))
 
     def scan(self, logits: Tensor, batch: Batch) -> None:
         call = self._linked_call()

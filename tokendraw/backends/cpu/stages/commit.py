@@ -25,6 +25,7 @@ class CommitCall:
     row_slots: Int64s
     row_depths: Int64s
     row_steps: Int64s
+    entry_steps: Int64s  # of a `GuardedCommit`
     entries: int
     width: int
     rows: int
@@ -42,12 +43,17 @@ def commit_entries(commit_address: int) -> None:
         if address_of(commit.counts):
             drawn = min(max(commit.counts[entry], 0), commit.width)
         masked = address_of(commit.mask) != 0 and commit.mask[entry] == 0
-        if masked or commit.tickets[slot] != commit.entry_tickets[entry]:
+        late = (
+            address_of(commit.entry_steps) != 0 and commit.entry_steps[entry] != commit.steps[slot]
+        )
+        if masked or late or commit.tickets[slot] != commit.entry_tickets[entry]:
             drawn = 0
         for place in range(entry * commit.width, entry * commit.width + drawn):
             if commit.append:
                 invoke(commit.append, commit.state, slot, commit.steps[slot], commit.tokens[place])
             commit.steps[slot] += 1
+    for entry in range(commit.entries if address_of(commit.entry_steps) else 0):
+        commit.entry_steps[entry] = commit.steps[commit.entry_slots[entry]]
     for row in range(commit.rows):
         depth = commit.row_depths[row] if address_of(commit.row_depths) else 0
         commit.row_steps[row] = commit.steps[commit.row_slots[row]] + depth

@@ -27,12 +27,14 @@ class Entries(NamedTuple):
     row_slots: Longs
     row_depths: Longs
     row_steps: Longs
+    entry_steps: Longs
     entries: Int
     width: Int
     rows: Int
     vocab: Int
     verified: Int  # `counts` and `row_depths` are given
     masked: Int
+    guarded: Int  # `entry_steps` is given
 
 
 @triton.jit
@@ -48,8 +50,9 @@ def commit_kernel(given: Entries, state: State, SPEC: tl.constexpr) -> None:
             count = tl.minimum(tl.load(given.counts + entry, exists, 0), given.width)
         else:
             count = (tl.load(given.status + entry, exists, 0) == STATUS.OK).to(tl.int32)
-        taken = (tl.load(given.tickets + slot) == ticket) & allowed & (count > 0)
-        step = tl.load(given.steps + slot, taken, 0)
+        step, guarded = tl.load(given.steps + slot), entry < given.entries * given.guarded
+        late = guarded & (tl.load(given.entry_steps + entry, guarded, 0) != step)
+        taken = (tl.load(given.tickets + slot) == ticket) & allowed & (count > 0) & ~late
         if SPEC.history:
             for depth in range(given.width):
                 drawn = taken & (count > depth)
@@ -59,6 +62,10 @@ def commit_kernel(given: Entries, state: State, SPEC: tl.constexpr) -> None:
         tl.debug_barrier()
         tl.store(given.steps + slot, step + count, taken)
     tl.debug_barrier()
+    for start in range(0, given.entries * given.guarded, _BLOCK):
+        entry = start + tl.arange(0, _BLOCK)
+        slot = tl.load(given.entry_slots + entry, entry < given.entries, 0)
+        tl.store(given.entry_steps + entry, tl.load(given.steps + slot), entry < given.entries)
     for start in range(0, given.rows, _BLOCK):
         row = start + tl.arange(0, _BLOCK)
         ahead = tl.load(given.row_depths + row, row < given.rows * given.verified, 0)

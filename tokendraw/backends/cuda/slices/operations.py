@@ -73,6 +73,7 @@ class CudaSlice:
         every = [self.variants(d, aligned) for d in self._config.dtypes for aligned in layouts]
         wanted = dict.fromkeys(variant for found in every for variant in found.values())
         wanted[commit_variant(self._spec.history, self._spec.penalties)] = None
+        wanted[Variant("admit")] = None
         load(wanted, self._device)
         return tuple(map(str, wanted))
 

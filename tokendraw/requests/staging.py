@@ -1,0 +1,62 @@
+"""Holds new requests on the host, to send them to the device together."""
+
+import struct
+from collections.abc import Callable
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from ..interface.admission import Admissions, SlotTensors, admit_with_torch
+from ..interface.config import SamplerConfig
+from ..interface.state import RequestState
+
+INBOX_WORDS = 2**18  # for settings, or for histories, beside room for the longest one
+
+
+class Staging:
+    """`records` has each unsent request's record, by slot. `admit` is the backend's, or None."""
+
+    @torch.inference_mode(False)  # the inbox is written in any mode
+    def __init__(
+        self,
+        config: SamplerConfig,
+        by_slot: SlotTensors,
+        state: RequestState | None,
+        admit: Callable[[Admissions], None] | None,
+    ) -> None:
+        self.records: dict[int, bytes] = {}
+        self._by_slot, self._state, self._admit = by_slot, state, admit
+        has_history = state is not None and state.history is not None
+        self._room = INBOX_WORDS + config.max_history * has_history
+        device = by_slot.seed.device
+        words = self._room if admit and device.type != "cpu" else 0
+        self._inbox = torch.empty(words, dtype=torch.int32, device=device)
+
+    def put(self, slot: int, record: bytes) -> None:
+        if self._admit is None:  # torch ops gain nothing by waiting, and would join `batch`'s graph
+            self._send([record])
+        else:
+            self.records[slot] = record
+
+    def send(self) -> None:
+        """In one message, or in as many as the inbox needs."""
+        together, words = [], 0
+        for record in self.records.values():
+            size = len(record) // 4 + 1
+            if together and words + size > self._room:
+                self._send(together)
+                together, words = [], 0
+            together.append(record)
+            words += size
+        if together:
+            self._send(together)
+        self.records.clear()
+
+    def _send(self, records: list[bytes]) -> None:
+        count = len(records)
+        starts = accumulate([len(record) // 4 for record in records[:-1]], initial=count)
+        message = bytearray().join([struct.pack(f"{count}i", *starts), *records])
+        words = np.frombuffer(message, np.int32)
+        admit = self._admit or admit_with_torch
+        admit(Admissions(words, count, self._inbox, self._by_slot, self._state))
