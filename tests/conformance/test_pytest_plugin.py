@@ -60,6 +60,24 @@ def test_the_fixture_runs_each_backend_and_labels_the_emulation_of_an_absent_one
     )
 
 
+def test_an_absent_backend_costs_one_skip_and_one_line(run):
+    source = """
+        import pytest, tokendraw
+
+        @pytest.mark.absent
+        def test_marked(): pass
+
+        @pytest.mark.tokendraw_capability("top-k")
+        @pytest.mark.parametrize("case", range(5))
+        def test_it(backend, case): pass
+    """
+    result = run(source, "-m", "absent")
+    result.assert_outcomes(passed=5, skipped=1)
+    result.stdout.fnmatch_lines(["absent: not tested: no card is fitted"])
+    assert run(source, "-m", "absent and not emulated").ret == 0
+    run(source, "--backend=absent").assert_outcomes(errors=6)
+
+
 def test_markers_select_a_backend_with_or_without_its_emulation(run):
     source = "def test_it(backend): pass"
     run(source, "-m", "absent").assert_outcomes(passed=1, skipped=1)

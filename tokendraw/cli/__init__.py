@@ -1,14 +1,15 @@
 """The `tokendraw` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
-import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import redirect_stdout
+from typing import NoReturn, TextIO, cast
 
 from .. import BackendError, __version__
 from . import backends, bench, check, detect, doctor, generate
+from .output import Results, WriteError, has_reader, say
 
 _COMMANDS = {
     "generate": generate,
@@ -22,11 +23,11 @@ _COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
+        say(f"{message}; see {self.prog} --help", self.prog)
+        self.exit(2)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. A user's error takes one line of stderr."""
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="tokendraw", description="Turn an LLM's logits into next tokens.")
     parser.add_argument("--version", action="version", version=f"tokendraw {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -34,24 +35,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    args = parser.parse_args(argv)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A user's error takes one line of stderr."""
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            status: int = _COMMANDS[args.command].run(args)
-        sys.stdout.flush()
-        return status
+        with redirect_stdout(cast(TextIO, Results(sys.stdout))), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            args = _parse(argv)
+            return _COMMANDS[args.command].run(args)
     except (ValueError, BackendError) as error:
-        _say(str(error))
+        say(str(error))
         return 2
-    except BrokenPipeError:
-        # Python flushes stdout again as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except WriteError as error:
+        reader_left = isinstance(error.__cause__, BrokenPipeError)
+        if has_reader() or not reader_left:  # in a script, `| head` is no fault
+            say(f"cannot write the output: {error}")
+        return 141 if reader_left else 2
     except KeyboardInterrupt:
-        _say("interrupted")
+        say("interrupted")
         return 130
-
-
-def _say(message: str) -> None:
-    print("tokendraw:", *message.split(), file=sys.stderr)

@@ -6,7 +6,6 @@ import argparse
 import itertools
 import json
 import statistics
-import sys
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import tokendraw
 
 from .columns import print_table
 from .options import DTYPES, choose_device, first_sentence, positive
+from .output import note
 
 if TYPE_CHECKING:
     import torch
@@ -50,14 +50,14 @@ def run(args: argparse.Namespace) -> int:
     cells = list(itertools.product(_WORKLOADS, dict.fromkeys(args.rows)))
     times: dict[tuple[str, int], dict[str, float]] = {cell: {} for cell in cells}
     for number, name in enumerate(names, 1):
-        _progress(f"[{number}/{len(names)}] {name} ")
+        note(f"[{number}/{len(names)}] {name} ", end="")
         sampler = tokendraw.create_sampler(device, config, backend=name)
         sampler.warmup()
         for workload, rows in cells:
             seconds = _median_seconds(sampler, logits[:rows], _WORKLOADS[workload])
             times[workload, rows][name] = round(seconds * 1e6, 1)
-            _progress(".")
-        _progress("\n")
+            note(".", end="")
+        note("")
 
     if args.json:
         results = [{"workload": w, "rows": r, "microseconds": t} for (w, r), t in times.items()]
@@ -122,7 +122,3 @@ def _median_seconds(
         sampler.sample(logits, batch, out=out)
         times.append(now() - start)
     return statistics.median(times)
-
-
-def _progress(text: str) -> None:
-    print(text, end="", file=sys.stderr, flush=True)

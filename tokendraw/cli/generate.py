@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import io
 import sys
 import time
 from collections.abc import Collection, Iterator
@@ -16,6 +15,7 @@ from ..interface.features import DEFAULT_ORDER, ORDERS
 from ..interface.limits import MAX_HISTORY
 from .extras import require_extra
 from .options import DTYPES, choose_device, positive
+from .output import note, progress
 from .streaming import TextStream, Transcript
 from .watermark_options import OPTIONS, add_watermark_options, read_watermark
 
@@ -102,6 +102,7 @@ def run(args: argparse.Namespace) -> int:
     device = choose_device(args.device)
     tokendraw.select_backend(device, backend=args.backend)
 
+    progress(f"loading {args.model}")
     from .model import Model
 
     model = Model(args.model, device, args.dtype)
@@ -126,10 +127,9 @@ def run(args: argparse.Namespace) -> int:
     )
     backend = tokendraw.select_backend(device, config, backend=args.backend).name
     sampler = tokendraw.create_sampler(device, config, backend=backend)
+    progress(f"warming up the backend {backend}; its first run compiles")
     sampler.warmup()
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a model may write what the terminal cannot show
     streams = [TextStream(model.text, prompt) for prompt in prompts]
     transcript = Transcript(args.prompts, sys.stdout)
     count, start = 0, time.perf_counter()
@@ -140,5 +140,6 @@ def run(args: argparse.Namespace) -> int:
             transcript.write(row, streams[row].push(token))
             count += 1
     seconds = time.perf_counter() - start
-    print(f"[{count} tokens in {seconds:.1f} s, backend {backend} on {device}]", file=sys.stderr)
+    speed = f"{count / seconds:.1f} tokens a second"
+    note(f"[{count} tokens in {seconds:.1f} s, {speed}, backend {backend} on {device}]")
     return 0

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import transformers
 from torch import Tensor
 
 from .options import first_sentence
+from .output import has_reader
 
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed it during version 5
 
@@ -21,7 +21,7 @@ _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed it during ve
 def _loading(what: str) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if not sys.stderr.isatty():
+    if not has_reader():
         transformers.logging.disable_progress_bar()
     try:
         yield

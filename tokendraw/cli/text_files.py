@@ -19,6 +19,8 @@ def read_text(path: str, label: str, encoding: str | None = None) -> str:
 
     Raises `ValueError`, which calls the file `label` and shows none of its content.
     """
+    if path == "-" and sys.stdin is None:
+        raise ValueError(f"cannot read {label}: stdin is closed")
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
     except OSError as error:

@@ -120,15 +120,42 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         _targets(session.config)  # a misspelt name is an error even if no test has the fixture
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Leave out an unavailable backend's tests, but for one that skips with the reason.
+
+    With none, a run of that backend alone would fail for want of tests.
+    """
+    asked = config.getoption("tokendraw_backend") or ()
+    by_backend: dict[str, list[pytest.Item]] = {}
+    for item in items:
+        absent = [t.name for t in _needed(item) if t.unavailable and t.name not in asked]
+        if absent:
+            by_backend.setdefault(absent[0], []).append(item)
+    left_out = set()
+    for tests in by_backend.values():
+        reported = (test for test in tests if test.get_closest_marker("tokendraw_capability"))
+        left_out |= set(tests) - {next(reported, tests[0])}
+    items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Hold a marked test to its backend even without the fixture."""
+    if "tokendraw_backend" not in getattr(item, "fixturenames", ()):
+        for target in _needed(item):
+            _require(item.config, target)
+
+
+def _needed(item: pytest.Item) -> list[Target]:
+    """The backend that a test's fixture gives it, or else those that it is marked with."""
+    if "tokendraw_backend" in getattr(item, "fixturenames", ()):
+        target = getattr(getattr(item, "callspec", None), "params", {}).get("tokendraw_backend")
+        return [target] if isinstance(target, Target) else []
     markers = _backend_markers(item)
-    if not markers or "tokendraw_backend" in getattr(item, "fixturenames", ()):
-        return
-    if _imports_tokendraw(getattr(item, "module", None)):  # else `cuda` is the project's own marker
-        for marker in sorted(markers):
-            name = item.config.stash[_MARKERS][marker]
-            _require(item.config, named_target(name, item.config.getoption("tokendraw_device")))
+    if not markers or not _imports_tokendraw(getattr(item, "module", None)):
+        return []  # `cuda` may be the project's own marker
+    names, device = item.config.stash[_MARKERS], item.config.getoption("tokendraw_device")
+    return [named_target(names[marker], device) for marker in sorted(markers)]
 
 
 def _imports_tokendraw(module: ModuleType | None) -> bool:
