@@ -3,6 +3,7 @@
 import importlib
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import torch
 import tokendraw
 from tokendraw.cli import main
 from tokendraw.integrations.vllm import find_drift, register
-from tokendraw.integrations.vllm.drawing import Drawer, processed_logits
+from tokendraw.integrations.vllm.drawing import Drawer, check_rejection_method, processed_logits
 from tokendraw.integrations.vllm.importing import after_import
 
 
@@ -73,3 +74,10 @@ def test_the_drawer_grows_and_reports_logits_as_vllm_does():
         )
         due = [[-torch.inf, 8.0, 4.0, -torch.inf], [1.0, 4.0, 2.0, -torch.inf]][:rows]
         assert processed_logits(logits, batch, drawer.draw(logits, batch, 3)).tolist() == due
+
+
+@pytest.mark.parametrize("method", ["fly", "synthetic"])
+def test_a_method_that_accepts_other_tokens_than_the_drawn_one_is_refused(method):
+    check_rejection_method(SimpleNamespace(rejection_sample_method="standard"))
+    with pytest.raises(ValueError, match=f"rejection_sample_method='{method}' accepts drafts"):
+        check_rejection_method(SimpleNamespace(rejection_sample_method=method))

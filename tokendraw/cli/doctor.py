@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..integrations.vllm import find_drift, why_inactive
+from ..integrations.vllm import why_inactive
+from ..integrations.vllm.coverage import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +19,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if causes := find_drift(args.source, args.gaudi_source):
+    source = Source(args.source, args.gaudi_source)
+    given, causes = args.source or args.gaudi_source, source.drift()
+    # An installed engine is not held up by drift in a runner that it will not use.
+    if causes and (given or why_inactive()):
         print("drifted: the plugin refuses to start with this source", *causes, sep="\n- ")
-        return 2
-    if reason := why_inactive():
+        status = 2
+    elif not causes and (reason := why_inactive()):
         print(f"inactive: {reason}")
-        return 1
-    print("active: vLLM will sample through tokendraw")
-    return 0
+        status = 1
+    else:
+        print("active: vLLM will sample through tokendraw")
+        status = 0
+    if source.folders:
+        _print_runners(source)
+    return status
+
+
+def _print_runners(source: Source) -> None:
+    folders = " and ".join(map(str, source.folders.values()))
+    print(f"\nThe runners of vLLM {source.version or '(version unknown)'}, in {folders}:")
+    for runner in source.runners:
+        if reason := source.refusal(runner):
+            print(f"- {runner.name}: refused: {reason}")
+        elif reason := source.draft_refusal(runner):
+            print(f"- {runner.name}: covered, but refused with speculative decoding: {reason}")
+        else:
+            print(f"- {runner.name}: covered")
+    for name in (*source.other_runners(), "that of any other platform, such as TPU"):
+        print(f"- {name}: refused")
 
 
 def _package_folder(text: str) -> Path:

@@ -86,8 +86,9 @@ def certain_of(tokens: Tensor, like: Tensor) -> Tensor:
 
 
 def check_rejection_method(speculative_config: object) -> None:
-    if getattr(speculative_config, "rejection_sample_method", None) == "fly":
+    method = getattr(speculative_config, "rejection_sample_method", None)
+    if method in ("fly", "synthetic"):
         raise ValueError(
-            "rejection_sample_method='fly' accepts drafts that differ from the drawn token, "
+            f"rejection_sample_method={method!r} accepts drafts that differ from the drawn token, "
             "which tokendraw never does; use 'standard', or unset TOKENDRAW_VLLM"
         )

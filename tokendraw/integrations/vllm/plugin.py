@@ -6,31 +6,30 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from types import ModuleType
 
-from .drift import DriftError, find_drift, installed_source
+from ..seams import DriftError, installed_source
+from .coverage import Runner, Source
+from .forecast import why_refused
+from .guard import SWITCH, guard_workers
 from .importing import after_import
 
-SWITCH = "TOKENDRAW_VLLM"
 _ENTRY_POINT = "tokendraw"
-
-# Each runner's module, and the module and function of ours that patch it.
-_RUNNERS = {
-    "vllm.v1.worker.gpu.model_runner": (".v2_runner", "patch"),
-    "vllm.v1.worker.gpu_model_runner": (".v1_runner", "patch"),
-    "vllm_gaudi.v1.worker.hpu_model_runner": (".v1_runner", "patch_gaudi"),
-}
 
 
 def register() -> None:
     """Put tokendraw into whichever runner is imported, if `TOKENDRAW_VLLM` is 1.
 
-    Raises `DriftError`, which stops the engine, if its source is not what the plugin relies on.
+    `DriftError` stops the engine: here, if the plugin covers none of the runners that it might
+    use, and otherwise as a worker starts, if that has a runner which the plugin does not cover.
     """
     if _switched_on():
         _install()
 
 
 def why_inactive() -> str | None:
-    """Why an engine started in this environment would not use tokendraw, or None if it would."""
+    """Why an engine started in this environment would not use tokendraw, or None if it would.
+
+    If nothing else stands in the way, it asks vLLM for its platform, in another process.
+    """
     if installed_source("vllm") is None:
         return "vLLM is not installed; run: pip install 'tokendraw[vllm]'"
     if _ENTRY_POINT not in entry_points(group="vllm.general_plugins").names:
@@ -38,7 +37,10 @@ def why_inactive() -> str | None:
     allowed = os.environ.get("VLLM_PLUGINS")
     if allowed is not None and _ENTRY_POINT not in allowed.split(","):
         return f"VLLM_PLUGINS={allowed!r} leaves it out; add {_ENTRY_POINT} to that list"
-    return None if _switched_on() else f"it is switched off; set {SWITCH}=1"
+    if not _switched_on():
+        return f"it is switched off; set {SWITCH}=1"
+    source = Source()
+    return _why_unfit(source) or why_refused(source)
 
 
 def _switched_on() -> bool:
@@ -48,16 +50,26 @@ def _switched_on() -> bool:
     return value == "1"
 
 
+def _why_unfit(source: Source) -> str | None:
+    candidates = source.candidates()
+    if not (candidates and all(map(source.faults, candidates))):
+        return None
+    return (
+        f"tokendraw does not fit this vLLM: {'; '.join(source.drift())}. "
+        f"Install a version that it was tested with, or unset {SWITCH}"
+    )
+
+
 @cache
 def _install() -> None:
-    if causes := find_drift():
-        raise DriftError(
-            f"tokendraw does not fit this vLLM: {'; '.join(causes)}. "
-            f"Install a version that it was tested with, or unset {SWITCH}"
-        )
-    for runner, (module, function) in _RUNNERS.items():
-        after_import(runner, partial(_patch, module, function))
+    source = Source()
+    if reason := _why_unfit(source):
+        raise DriftError(reason)
+    for runner in source.runners:
+        after_import(runner.module, partial(_patch, source, runner))
+    after_import("vllm.v1.worker.worker_base", partial(guard_workers, source))
 
 
-def _patch(module: str, function: str, runner: ModuleType) -> None:
-    getattr(import_module(module, __package__), function)(runner)
+def _patch(source: Source, runner: Runner, module: ModuleType) -> None:
+    if not source.faults(runner):  # a worker may import a runner that it does not use
+        import_module(f".{runner.patcher}", __package__).patch(module)

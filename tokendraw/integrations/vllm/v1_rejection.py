@@ -15,18 +15,13 @@ class TokendrawRejectionSampler(RejectionSampler):
     def __init__(self, sampler: Any, spec_config: Any = None, *args: Any, **kwargs: Any) -> None:
         check_rejection_method(spec_config)
         super().__init__(sampler, spec_config, *args, **kwargs)
-        self.seq_lens: Tensor | None = None  # the runner's own
         self._processed: Tensor | None = None
 
     def forward(
         self, metadata: Any, draft_probs: Tensor | None, logits: Tensor, sampling_metadata: Any
     ) -> Any:
         requests = len(metadata.num_draft_tokens)
-        batch = self.sampler.batch(sampling_metadata, requests, logits.device)
-        if self.seq_lens is not None:
-            # Under async scheduling, only the device knows how many drafts were last accepted.
-            batch = replace(batch, steps=self.seq_lens[:requests].long())
-        self.sampler.bonus_batch = batch
+        self.sampler.bonus_batch = self.sampler.batch(sampling_metadata, requests, logits.device)
         # The draws are made here, so vLLM has only to compare tokens, as for a greedy batch.
         remainder = replace(sampling_metadata, all_greedy=True, all_random=False, generators={})
         try:

@@ -1,30 +1,37 @@
-"""Patches the V1 runners of vLLM and vllm-gaudi, as each is imported."""
+"""Patches vLLM's V1 runner as it is imported, and what vllm-gaudi's has in common with it."""
 
+import sys
 from functools import wraps
 from typing import Any
 
 import torch
-import vllm.v1.sample.sampler as stock
 
 from ...interface.generator import SeededGenerator
-from .v1_rejection import TokendrawRejectionSampler
-from .v1_sampler import TokendrawSampler
+from .v1_sampler import sampler_class
 
 
 def patch(module: Any) -> None:
+    from .v1_rejection import TokendrawRejectionSampler  # late: vllm-gaudi outlives its base
+
     module.RejectionSampler = TokendrawRejectionSampler
-    _patch_runner(module, module.GPUModelRunner)
+    runner_class = module.GPUModelRunner
+    patch_runner(module, runner_class)
+    sample = runner_class._sample
+
+    @wraps(sample)
+    def sample_at_true_positions(runner: Any, *args: Any, **kwargs: Any) -> Any:
+        if runner.speculative_config is not None:
+            runner.sampler.seq_lens = runner.seq_lens
+        return sample(runner, *args, **kwargs)
+
+    runner_class._sample = sample_at_true_positions
 
 
-def patch_gaudi(module: Any) -> None:
-    """Its rejection sampler stays: that one is greedy, and uses no generator."""
-    _patch_runner(module, module.HPUModelRunner)
-
-
-def _patch_runner(module: Any, runner_class: Any) -> None:
-    module.Sampler = TokendrawSampler
+def patch_runner(module: Any, runner_class: Any) -> None:
+    stock: Any = sys.modules[module.Sampler.__module__]
     if hasattr(stock, "mixed_sample_eligible"):  # a ROCm kernel that would go around `sample`
         stock.mixed_sample_eligible = lambda *args, **kwargs: False
+    module.Sampler = sampler_class(module.Sampler)
     initialize, update_states = runner_class.__init__, runner_class._update_states
 
     @wraps(initialize)
@@ -57,9 +64,6 @@ def _set_steps(runner: Any, scheduler_output: Any) -> None:
         request = runner.requests[request_id]
         if request.generator is not None:
             request.generator.step = request.num_computed_tokens + scheduled
-    verifier = getattr(runner, "rejection_sampler", None)
-    if isinstance(verifier, TokendrawRejectionSampler):
-        verifier.seq_lens = runner.seq_lens
 
 
 class _TorchWithSeededGenerators:

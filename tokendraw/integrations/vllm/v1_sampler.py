@@ -1,23 +1,35 @@
 """The V1 sampler. vLLM edits the logits and reports logprobs; tokendraw filters and draws."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from vllm.v1.sample.logits_processor import MinPLogitsProcessor
-from vllm.v1.sample.sampler import Sampler
 
 from ... import Batch
 from .drawing import Drawer, processed_logits
 
 
-class TokendrawSampler(Sampler):
+@cache
+def sampler_class(base: type) -> type:
+    """A subclass of the `Sampler` that a runner imported: vLLM's, or vllm-gaudi's copy of it."""
+    return type("TokendrawSampler", (Drawing, base), {"__module__": __name__})
+
+
+class Drawing:
+    """The methods that go in front of a V1 `Sampler`'s."""
+
+    logprobs_mode: str
+    apply_temperature: Any
+    compute_logprobs: Any
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.drawer = Drawer(masks=self.logprobs_mode.startswith("processed"))
         self.bonus_batch: Batch | None = None  # set while drafts are verified
+        self.seq_lens: Tensor | None = None  # the runner's own, in an engine with drafts
         # A stream of its own, from the engine's seed, so that tensor-parallel ranks agree.
         self._fresh = np.random.default_rng(torch.initial_seed())
 
@@ -28,7 +40,7 @@ class TokendrawSampler(Sampler):
         metadata = sampling_metadata
         batch = self.bonus_batch or self.batch(metadata, len(logits), logits.device)
         processors = () if metadata.all_greedy else metadata.logitsprocs.argmax_invariant
-        if any(type(processor) is not MinPLogitsProcessor for processor in processors):
+        if any(type(processor).__name__ != "MinPLogitsProcessor" for processor in processors):
             # Users' own processors come after the temperature and min-p, and before top-k.
             logits = self.apply_temperature(logits, metadata.temperature, metadata.all_random)
             for processor in processors:
@@ -57,9 +69,11 @@ class TokendrawSampler(Sampler):
             temperature = torch.zeros(requests, dtype=torch.float32, device=device)
         else:
             temperature = metadata.temperature.clamp(min=0)  # a runner may mark greedy with -1
+        # Under async scheduling, only the device knows how many drafts were last accepted.
+        positions = torch.from_numpy(steps) if self.seq_lens is None else self.seq_lens[:requests]
         return Batch(
             slots=torch.arange(requests, device=device),
-            steps=torch.from_numpy(steps).to(device, non_blocking=True),
+            steps=positions.to(device, torch.int64, non_blocking=True),
             seed=torch.from_numpy(halves.reshape(-1, 2)).to(device, non_blocking=True),
             temperature=temperature,
             top_k=None if metadata.top_k is None else metadata.top_k.int(),
