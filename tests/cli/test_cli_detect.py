@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tokendraw.cli.detect import _parse_ids
 from tokendraw.testing.marks import VECTORS
 
 CASE = VECTORS["detect"][0]
@@ -94,3 +95,12 @@ def test_a_missing_or_bad_key_is_refused_and_never_shown(refusal, file, monkeypa
     assert SECRET not in "".join(errors)
     monkeypatch.delenv("TOKENDRAW_WATERMARK_KEY")
     assert "set TOKENDRAW_WATERMARK_KEY" in refusal(*command)
+
+
+@pytest.mark.parametrize(
+    "written", ["5;17;3", '"5","17","3"', "['5', '17', '3']", "5.0\n17.0\n3.0"]
+)
+def test_ids_from_a_spreadsheet_are_the_same_ids(written):
+    assert _parse_ids(written, "the file") == [5, 17, 3]
+    with pytest.raises(ValueError, match="not a token id"):
+        _parse_ids(f"{written} 1.000", "the file")

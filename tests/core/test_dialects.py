@@ -11,7 +11,6 @@ import tokendraw
 from tokendraw import SamplingParams
 from tokendraw.interface.dialects import DIALECTS
 from tokendraw.interface.dialects.refusals import LACKING
-from tokendraw.interface.plain import logprob_rows
 
 LLAMA = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 DEFAULTS = {
@@ -198,7 +197,7 @@ def test_logprobs_and_masks_go_into_strict_json():
         backend="reference",
         **settings,
     )
-    rows = json.loads(json.dumps(logprob_rows(result.logprobs), allow_nan=False))
+    rows = json.loads(json.dumps(result.logprobs.tolist(), allow_nan=False))
     half = pytest.approx(-math.log(2))
     due = {"chosen": half, "rank": 2, "top_ids": [0, 1], "top": [half, half], "named": [-9999]}
     assert rows == [due | {"entropy": pytest.approx(math.log(2))}, None, None]

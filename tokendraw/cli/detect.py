@@ -62,13 +62,14 @@ def _parse_ids(text: str, label: str) -> list[int]:
     text = re.sub(r"\A(\s*)\[(.*)\]\s*\Z", r"\1\2", text, flags=re.S)
     ids = []
     for number, line in enumerate(text.split("\n"), 1):
-        for word in line.replace(",", " ").split():
-            if not re.fullmatch(r"-1|[0-9]{1,9}", word):
+        for word in re.sub("[,;]", " ", line).split():
+            # Spreadsheets and data frames add quotes, or a ".0".
+            if not (found := re.fullmatch(r"""(["']?)(-1|[0-9]{1,9})(\.0)?\1""", word)):
                 raise ValueError(
                     f"{label}, line {number}: {word[:12]!r} is not a token id; give whole numbers "
                     "between white space or commas, or leave out --ids for text"
                 )
-            ids.append(int(word))
+            ids.append(int(found[2]))
     return [token for token in ids if token >= 0]
 
 

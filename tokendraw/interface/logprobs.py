@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .config import SamplerConfig
 from .tensors import check_tensor, leading_size
+
+_LOWEST = -9999.0  # JSON has no -inf, and OpenAI's and vLLM's answers use this for it
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,3 +62,26 @@ class Logprobs:
             named=empty(config.max_logprob_token_ids),
             entropy=empty() if "entropy" in config.features else None,
         )
+
+    def tolist(self) -> list[dict[str, Any] | None]:
+        """For each row, its fields as strict JSON can hold them, or None if it holds nothing.
+
+        It waits for the device.
+        """
+        names = ["chosen", "rank", "top_ids", "top", "named"]
+        names += [] if self.entropy is None else ["entropy"]
+        columns = [getattr(self, name).tolist() for name in names]
+        return [_plain(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
+
+
+def _plain(row: dict[str, Any]) -> dict[str, Any] | None:
+    if math.isnan(row["chosen"]):
+        return None
+    row["top_ids"] = [token for token in row["top_ids"] if token >= 0]
+    row["top"] = list(map(_finite, row["top"][: len(row["top_ids"])]))
+    row["named"] = list(map(_finite, row["named"]))
+    return row | {name: _finite(row[name]) for name in ("chosen", "entropy") if name in row}
+
+
+def _finite(value: float) -> float | None:
+    return None if math.isnan(value) else max(value, _LOWEST)
