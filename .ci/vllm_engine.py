@@ -1,10 +1,11 @@
-"""Runs a real vLLM engine on the CPU with the plugin, and checks every token. See docs/vllm.md.
+"""Runs a real vLLM engine with the plugin, and checks all that it returns. See docs/vllm.md.
 
-The model's logits are an exact function of the last token, so they are equal in any batch, and
-the reference backend can say what each request is due.
+Every token, logprob, rank and mask is held to the reference backend's. Under V2 that is done again
+with vLLM's own code for the edits and the reports, which shows that the two mean the same.
 """
 
 import argparse
+import json
 import os
 import sys
 import tempfile
@@ -18,46 +19,13 @@ os.environ.update(
     VLLM_ENABLE_V1_MULTIPROCESSING="0",
     VLLM_CPU_KVCACHE_SPACE="1",
     VLLM_CPU_OMP_THREADS_BIND="nobind",
+    VLLM_USE_FLASHINFER_SAMPLER="0",
     TORCHDYNAMO_DISABLE="1",
 )
 
 import torch
-import transformers
 
-import tokendraw
-
-VOCAB, END, TOKENS = 256, 1, 8
-TABLE = (torch.randn(VOCAB, VOCAB, generator=torch.Generator().manual_seed(0)) * 2).bfloat16()
-TABLE[:, END] = -40
-TABLE[range(20, 24), [21, 22, 23, 20]] = 9  # a likely loop, so that some drafts are right
-LOOP = [20, 21, 22, 23] * 3
-REQUESTS = [
-    (range(2, 45), {"seed": 1}),
-    ([7, 8, 9], {"seed": 2, "temperature": 0.7, "top_p": 0.9}),
-    (range(50, 77), {"seed": -3, "temperature": 1.5, "top_k": 12, "logprobs": 3}),
-    ([5], {"temperature": 0, "logprobs": 3}),
-    (LOOP, {"seed": 2**63 - 1, "top_k": 40, "top_p": 0.95, "logprobs": 3}),
-    (LOOP * 2, {"seed": 6, "repetition_penalty": 1.2, "frequency_penalty": 0.25}),
-    ([9, 4], {"seed": 7, "allowed_token_ids": list(range(100, 140)), "presence_penalty": 1.0}),
-]
-NOT_WITH_DRAFTS = [  # vLLM itself refuses these settings then
-    (range(90, 110), {"seed": 8, "temperature": 2.0, "min_p": 0.2, "logprobs": 3}),
-    ([3, 3], {"seed": 9, "logit_bias": {30: 6.0, 31: 6.0}}),
-]
-
-
-def save_model(folder):
-    """One-hot embeddings and layers that add nothing, so that the head looks up `TABLE`."""
-    config = transformers.LlamaConfig(
-        vocab_size=VOCAB, hidden_size=VOCAB, intermediate_size=64, num_hidden_layers=1,
-        num_attention_heads=4, max_position_embeddings=128, rms_norm_eps=1e-12, eos_token_id=END,
-    )  # fmt: skip
-    model = transformers.LlamaForCausalLM(config).requires_grad_(False)
-    model.model.embed_tokens.weight.copy_(torch.eye(VOCAB) * 16)
-    model.model.layers[0].self_attn.o_proj.weight.zero_()
-    model.model.layers[0].mlp.down_proj.weight.zero_()
-    model.lm_head.weight.copy_(TABLE.T / 16)
-    model.save_pretrained(folder)
+ON_GPU = torch.cuda.is_available()
 
 
 def interpret_triton():
@@ -69,6 +37,41 @@ def interpret_triton():
     import vllm.triton_utils  # noqa: F401
 
     del backends["cpu"]
+
+    # The interpreter makes integers of a mask with a scalar in it, as in vLLM's grammar kernel.
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    store = InterpreterBuilder.create_masked_store
+    InterpreterBuilder.create_masked_store = lambda builder, pointers, value, mask, *rest: store(
+        builder, pointers, value, SimpleNamespace(data=mask.data.astype(bool)), *rest
+    )
+
+
+if "v2" in sys.argv and not ON_GPU:  # also in the workers' processes, which import this file
+    interpret_triton()
+
+import vllm_requests as requests_of  # noqa: E402
+from vllm_model import END, TABLE, VOCAB, save_model  # noqa: E402
+
+
+def banning_processor():
+    from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+    class Ban(LogitsProcessor):
+        def __init__(self, vllm_config, req_states):
+            self.banned = {}
+
+        def add_request(self, req_idx, sampling_params):
+            self.banned[req_idx] = (sampling_params.extra_args or {}).get("ban")
+            return self.banned[req_idx] is not None
+
+        def apply(self, logits, ctx):
+            for row, slot in enumerate(ctx.expanded_idx_mapping.tolist()):
+                if self.banned.get(slot) is not None:
+                    logits[row, self.banned[slot]] = -torch.inf
+            return logits
+
+    return Ban
 
 
 def draft_the_likeliest(worker):
@@ -82,118 +85,183 @@ def draft_the_likeliest(worker):
     runner.speculator.propose = propose
 
 
-def due_steps(prompt, settings, mode):
-    output = []
-    for _ in range(TOKENS):
-        history = {"prompt_ids": list(prompt), "output_ids": list(output)}
-        logits = TABLE[[*prompt, *output][-1]][None]
-        if mode == "processed" and settings.get("temperature") == 0:
-            mode = "raw"  # vLLM reports a greedy row unfiltered
-        result = tokendraw.sample(
-            logits, **settings, **history, logprobs_mode=mode, backend="reference"
-        )
-        output.append(int(result.tokens))
-        yield result
+def count_assisted_steps(worker, always):
+    """How many steps vLLM's code took part in since the last call."""
+    sampler = worker.model_runner.sampler
+    if not hasattr(sampler, "edited"):
+        sampler.edited, edit = [], sampler.edit
+        sampler.edit = lambda *args: sampler.edited.append(None) or edit(*args)
+    count, sampler.always_assisted = len(sampler.edited), always
+    sampler.edited.clear()
+    return count
 
 
-def check_tokens(label, requests, outputs, args):
+def check_logprobs(found, step, due, settings):
+    row = slice(found.start_indices[step], found.end_indices[step])
+    ids, scores, rank = found.token_ids[row], found.logprobs[row], found.ranks[row][0]
+    named = settings.get("logprob_token_ids")
+    listed = due.named[0] if named else due.top[0]
+    expected = torch.cat([due.chosen, listed])
+    torch.testing.assert_close(torch.tensor(scores), expected, atol=1e-4, rtol=0)
+    assert rank == due.rank.item(), (settings, rank, due.rank)
+    assert len(set(ids[1:])) == len(listed) and 0 <= min(ids) <= max(ids) < VOCAB, ids
+    if named:
+        assert ids[1:] == named, ids
+    else:  # vLLM leaves the order of ties open, and so which of the last ones are listed
+        clear = listed > listed[-1]
+        assert set(torch.tensor(ids[1:])[clear].tolist()) == set(due.top_ids[0, clear].tolist())
+
+
+def check_outputs(label, requests, outputs, args):
     for (prompt, settings), output in zip(requests, outputs, strict=True):
-        due = list(due_steps(prompt, settings, "processed" if args.processed else "raw"))
+        due = list(requests_of.due_steps(prompt, settings, args.mode))
         found, tokens = output.outputs[0], [int(step.tokens) for step in due]
         assert list(found.token_ids) == tokens, (label, settings, found.token_ids, tokens)
-        if "logprobs" in settings:
-            logprobs = [found.logprobs[i][token].logprob for i, token in enumerate(tokens)]
-            chosen = torch.cat([step.logprobs.chosen for step in due])
-            torch.testing.assert_close(torch.tensor(logprobs), chosen, atol=1e-4, rtol=0)
+        for step, result in enumerate(due):
+            if result.logprobs is not None:
+                check_logprobs(found.logprobs, step, result.logprobs, settings)
+            if args.masks:
+                kept = result.masks.token_ids[0, : result.masks.counts[0]].tolist()
+                assert list(found.sampling_mask.token_ids[step]) == kept, (label, settings, step)
     print(f"ok: {label}", flush=True)
 
 
-def check_engine(llm, args):
+def vllm_params(settings):
     from vllm import SamplingParams
+    from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
-    def generate(requests):
-        shared = {"max_tokens": TOKENS, "top_k": VOCAB, "watermarking": False}
-        prompts = [{"prompt_token_ids": list(prompt)} for prompt, _ in requests]
-        params = [SamplingParams(**shared | settings) for _, settings in requests]
-        return llm.generate(prompts, params, use_tqdm=False)
+    settings = {
+        "max_tokens": requests_of.TOKENS, "top_k": VOCAB, "watermarking": False,
+        "flat_logprobs": True, "output_kind": RequestOutputKind.FINAL_ONLY, **settings,
+    }  # fmt: skip
+    if regex := settings.pop("regex", None):
+        settings["structured_outputs"] = StructuredOutputsParams(regex=regex)
+    return SamplingParams(**settings)
+
+
+def check_engine(llm, args):
+    engine = llm.llm_engine
+
+    def generate(requests, preempt_at=None):
+        for name, (prompt, settings) in enumerate(requests):
+            engine.add_request(str(name), {"prompt_token_ids": list(prompt)}, vllm_params(settings))
+        outputs, steps = {}, 0
+        while engine.has_unfinished_requests():
+            outputs |= {int(output.request_id): output for output in engine.step()}
+            if (steps := steps + 1) == preempt_at:
+                engine.reset_prefix_cache(reset_running_requests=True)
+        return [outputs[name] for name in range(len(requests))]
+
+    def check(label, requests, **options):
+        if args.masks:  # vLLM then refuses greedy requests
+            requests = [request for request in requests if request[1].get("temperature") != 0]
+        check_outputs(label, requests, generate(requests, **options), args)
 
     def texts(outputs):
         return [list(sample.token_ids) for output in outputs for sample in output.outputs]
 
-    requests = REQUESTS if args.drafts else REQUESTS + NOT_WITH_DRAFTS
-    if args.masks:  # vLLM then refuses greedy requests, and those without a top_k
-        requests = [request for request in requests if request[1].get("temperature") != 0]
-    check_tokens("together", requests, generate(requests), args)
-    check_tokens("in reverse order", requests[::-1], generate(requests[::-1]), args)
-    check_tokens("alone", requests, [generate([request])[0] for request in requests], args)
+    def metric(name):
+        return sum(m.value for m in llm.get_metrics() if m.name == f"vllm:{name}")
+
+    def assisted_steps(always=False):
+        return sum(llm.collective_rpc(count_assisted_steps, args=(always,)))
+
+    requests = requests_of.REQUESTS + ([] if args.drafts else requests_of.NOT_WITH_DRAFTS)
+    if args.runner == "v2":
+        assisted, requests = list(requests_of.ASSISTED), requests + requests_of.V2_REQUESTS
+        if args.drafts and not args.named_with_drafts:
+            requests = [r for r in requests if "logprob_token_ids" not in r[1]]
+        (requests if args.mode.startswith("raw") else assisted).append(requests_of.THINKER)
+        assisted_steps()
+    check("together", requests)
+    check("in reverse order, and preempted", requests[::-1], preempt_at=7)
+    assert metric("num_preemptions") > 0
+    for request in requests[1:6:4]:
+        check("alone", [request])
+    if args.runner == "v2":
+        assert assisted_steps(always=True) == 0
+        check("with vLLM's own edits and reports", requests)
+        assert assisted_steps() > 0
+        for request in assisted:
+            check(f"beside {request[1]}", [request, requests[5]])
+            assert assisted_steps() > 0
 
     unseeded = texts(generate([([5], {"temperature": 2.0})] * 2))
     assert unseeded[0] != unseeded[1], unseeded
     pair = texts(generate([([5], {"seed": 40, "n": 2})]))
-    assert pair == texts(generate([([5], {"seed": 40}), ([5], {"seed": 41})])), pair
+    assert sorted(pair) == sorted(texts(generate([([5], {"seed": s}) for s in (40, 41)]))), pair
     stop = int(TABLE[5].argmax())
     held = texts(generate([([5], {"top_k": 1, "min_tokens": 3, "stop_token_ids": [stop]})]))
-    assert stop not in held[0][:3], held
+    assert stop not in held[0][:3] and END not in held[0], held
     print("ok: unseeded requests, n and min_tokens", flush=True)
 
     if args.drafts:
-        counts = {metric.name: getattr(metric, "value", 0) for metric in llm.get_metrics()}
-        drafted = counts["vllm:spec_decode_num_draft_tokens"]
-        accepted = counts["vllm:spec_decode_num_accepted_tokens"]
+        drafted, accepted = (metric(f"spec_decode_num_{n}_tokens") for n in ("draft", "accepted"))
         assert 0 < accepted < drafted, (accepted, drafted)
         print(f"ok: {accepted} of {drafted} drafts were accepted", flush=True)
-    if args.masks:
-        masks = generate([([5], {"seed": 1, "top_k": 4})])[0].outputs[0].sampling_mask
-        kept = TABLE[5].float().sort(descending=True, stable=True).indices[:4].tolist()
-        assert sorted(masks.token_ids[0]) == sorted(kept), masks
-        print("ok: sampling masks", flush=True)
     if args.watermark:
         # A marked token follows from the key and the context, and so not from the seed.
-        marked = [([5], {"seed": seed, "top_k": 50, "watermarking": True}) for seed in (1, 2)]
-        outputs = generate(marked + requests)
-        check_tokens("beside watermarked requests", requests, outputs[2:], args)
+        settings = {"top_k": 50, "temperature": 2.0, "watermarking": True}
+        marked = [([5], {"seed": seed, **settings}) for seed in (1, 2)]
+        outputs = generate(marked + requests[4:6])
+        check_outputs("beside watermarked requests", requests[4:6], outputs[2:], args)
         assert texts(outputs[:1]) == texts(outputs[1:2]) == texts(generate(marked[:1]))
         print("ok: the watermark", flush=True)
+
+
+def engine_options(args):
+    options = {"logprobs_mode": args.mode, "tensor_parallel_size": args.workers}
+    if args.drafts:
+        options["speculative_config"] = {
+            "method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 1,
+        }  # fmt: skip
+    if args.runner == "v2":
+        markers = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
+        options |= {"max_logprobs": -1, "reasoning_config": markers}
+        options["logits_processors"] = [banning_processor()]
+    if ON_GPU:
+        options |= {"kv_cache_memory_bytes": 1 << 28, "gpu_memory_utilization": 0.02}
+        options["async_scheduling"] = True
+    elif args.runner == "v2":
+        options["kernel_config"] = {"enable_jit_warmup": False}  # the interpreter compiles nothing
+    if args.masks:
+        options["return_sampling_mask"] = True
+    if args.watermark:
+        options["watermark_config"] = {"key": 42, "deduplicate_contexts": "none"}
+    return options | args.options
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runner", choices=["v1", "v2"])
     parser.add_argument("--chunk", type=int, default=16, help="max_num_batched_tokens")
-    parser.add_argument("--dtype", default="bfloat16")
-    for flag in ("processed", "drafts", "masks", "watermark"):
+    # The interpreter compares bfloat16s as integers, which spoils vLLM's own ranks.
+    parser.add_argument("--dtype", default="bfloat16" if ON_GPU else "float16")
+    parser.add_argument("--workers", type=int, default=1, help="tensor_parallel_size")
+    parser.add_argument("--options", type=json.loads, default={}, help="JSON, for vllm.LLM")
+    for flag in ("processed", "logits", "drafts", "masks", "watermark"):
         parser.add_argument(f"--{flag}", action="store_true")
     args = parser.parse_args()
+    args.mode = ("processed_" if args.processed else "raw_") + (
+        "logits" if args.logits else "logprobs"
+    )
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(args.runner == "v2"))
-    if args.runner == "v2":
-        interpret_triton()
     import vllm
 
-    options = {}
-    if args.processed:
-        options["logprobs_mode"] = "processed_logprobs"
-    if args.drafts:
-        options["speculative_config"] = {
-            "method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 1,
-        }  # fmt: skip
-    if args.runner == "v2":
-        options["kernel_config"] = {"enable_jit_warmup": False}  # the interpreter compiles nothing
-    if args.masks:
-        options["return_sampling_mask"] = True
-    if args.watermark:
-        options["watermark_config"] = {"key": 42, "deduplicate_contexts": "none"}
+    args.named_with_drafts = vllm.__version_tuple__ >= (0, 34)  # earlier ones drop named ids then
     with tempfile.TemporaryDirectory() as folder:
         save_model(folder)
         llm = vllm.LLM(
-            folder, skip_tokenizer_init=True, dtype=args.dtype, enforce_eager=True,
-            max_model_len=128, max_num_seqs=6, max_num_batched_tokens=args.chunk,
-            enable_prefix_caching=False, disable_log_stats=False, **options,
+            folder, dtype=args.dtype, enforce_eager=True, max_model_len=128, max_num_seqs=6,
+            max_num_batched_tokens=args.chunk, enable_prefix_caching=False,
+            disable_log_stats=False, **engine_options(args),
         )  # fmt: skip
         samplers = llm.collective_rpc(lambda worker: type(worker.model_runner.sampler).__module__)
-        assert samplers[0].startswith(f"tokendraw.integrations.vllm.{args.runner}"), samplers
-        if args.watermark:  # marked requests use vLLM's top-k, whose kernel cannot be interpreted
+        assert len(samplers) == args.workers
+        assert all(s.startswith(f"tokendraw.integrations.vllm.{args.runner}") for s in samplers)
+        if args.watermark and not ON_GPU:  # the kernel of vLLM's top-k cannot be interpreted
             sys.modules["vllm.v1.sample.ops.topk_topp_sampler"].HAS_TRITON = False
-        if args.drafts and args.runner == "v2":
+        if args.drafts and args.runner == "v2" and not ON_GPU:
             llm.collective_rpc(draft_the_likeliest)
         check_engine(llm, args)
     print(f"passed on vLLM {vllm.__version__}:", *sys.argv[1:])

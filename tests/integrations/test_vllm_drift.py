@@ -29,6 +29,9 @@ V2_EDITS = [
     (V2_SAMPLER, "        pos: torch.Tensor,\n", "", ""),
     (V2_SAMPLER, ".masks_logits(req_idx)", ".masks_logits(req_idx) or self.xtc(req_idx)", ""),
     (V2_STATES, "sampling_params.min_p", "sampling_params.top_a", ""),
+    ("v1/worker/gpu/sample/penalties.py", "-= freq_penalty", "+= freq_penalty", "an edit"),
+    ("v1/worker/gpu/sample/logprob.py", "(logits >= x)", "(logits > x)", "logprobs or masks"),
+    ("v1/worker/gpu/model_runner.py", "all_token_ids=new_req", "ids=new_req", "tokens arrive"),
 ]
 GAUDI_EDITS = [
     (HPU_VERIFIER, "\nrejection_sampler.rejection_sample =", "\nunused =", "a CPU generator"),

@@ -1,5 +1,6 @@
 """Patches the V2 runner, as it is imported. It builds its samplers through these names."""
 
+from functools import wraps
 from typing import Any
 
 from .v2_rejection import TokendrawRejectionSampler
@@ -11,3 +12,25 @@ def patch(module: Any) -> None:
     module.Sampler = TokendrawSampler
     module.GPUWatermarkSampler = TokendrawWatermarkSampler
     module.RejectionSampler = TokendrawRejectionSampler
+    runner_class = module.GPUModelRunner
+    profile_run, dummy_sampler_run = runner_class.profile_run, runner_class._dummy_sampler_run
+
+    @wraps(profile_run)
+    def prepare_and_profile(runner: Any, *args: Any, **kwargs: Any) -> None:
+        # Here the memory is counted, and lies outside the pool of weights that sleep discards.
+        if isinstance(runner.sampler, TokendrawSampler):
+            runner.sampler.prepare()
+        profile_run(runner, *args, **kwargs)
+
+    @wraps(dummy_sampler_run)
+    def run_both_kinds_of_step(runner: Any, *args: Any, **kwargs: Any) -> None:
+        dummy_sampler_run(runner, *args, **kwargs)
+        if isinstance(sampler := runner.sampler, TokendrawSampler):
+            sampler.always_assisted = True
+            try:
+                dummy_sampler_run(runner, *args, **kwargs)
+            finally:
+                sampler.always_assisted = False
+
+    runner_class.profile_run = prepare_and_profile
+    runner_class._dummy_sampler_run = run_both_kinds_of_step

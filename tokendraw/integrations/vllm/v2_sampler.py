@@ -1,100 +1,198 @@
-"""The V2 sampler. vLLM edits the logits and reports logprobs; tokendraw filters and draws.
+"""The V2 sampler. A step is tokendraw's alone, unless a request in it needs vLLM's own code."""
 
-A batch with no edits is drawn from the model's own logits, with no copy. Widening them to float32
-is exact, so a neighbour that needs edits changes no token.
-"""
-
-import copy
-from typing import Any, NamedTuple
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from torch import Tensor
-from vllm.v1.worker.gpu.sample.sampler import Sampler
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
+from vllm.v1.outputs import LogprobsTensors
+from vllm.v1.worker.gpu.metrics.logits import get_num_nans
+from vllm.v1.worker.gpu.sample.bad_words import BadWordsState
+from vllm.v1.worker.gpu.sample.logit_bias import LogitBiasState
+from vllm.v1.worker.gpu.sample.output import (
+    MAX_COMPACT_SUPPORT,
+    SamplerOutput,
+    SamplingMaskTensors,
+)
+from vllm.v1.worker.gpu.sample.penalties import PenaltiesState
 
-from ... import Batch
-from .drawing import Drawer, certain_of, processed_logits
+from ... import BackendError, SamplerConfig
+from ...interface.limits import MAX_HISTORY, MAX_LOGPROBS
+from .v2_assisted import AssistedSampler
+from .v2_requests import Arrival, Requests
+from .v2_step import Outputs, Step, masks_by_slot
+
+_logger = logging.getLogger("vllm.tokendraw")  # under vLLM's own, to share its handlers
+_MIRRORED = (LogitBiasState, PenaltiesState, BadWordsState)
+_HISTORY_TOKENS = 2**28  # of all slots together, at 5 bytes each
 
 
-class Rows(NamedTuple):
-    """What vLLM passes along with the logits, in its order."""
+class TokendrawSampler(AssistedSampler):
+    """vLLM's own state is kept up too, so either kind of step can follow the other."""
 
-    expanded_idx_mapping: Tensor
-    idx_mapping: Tensor
-    idx_mapping_np: np.ndarray
-    pos: Tensor
-    input_ids: Tensor
-    expanded_local_pos: Tensor
-    seq_lens_upper_bound_np: np.ndarray
-
-
-class TokendrawSampler(Sampler):
     def __init__(self, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(vllm_config, *args, **kwargs)
-        self._needs_edits = np.zeros_like(self.needs_logits_processing)
-        self._drawer = Drawer(
-            masks=self.return_sampling_mask or self.logprobs_mode.startswith("processed")
-        )
-        device = self.sampling_states.seeds.gpu.device
-        self._drawer.prepare(vllm_config, device, vllm_config.model_config.head_dtype)
+        self.always_assisted = False
+        self._tokens: Sequence[int] = ()
+        self._editors: list[object] = []
+        # Neither the request's tokens nor which editors took it on reach `add_request`.
+        _observe(self.req_states, self._note_tokens)
+        for editor in (*self.logits_processors, self.thinking_budget_state):
+            _observe(editor, self._note_editor)
+
+    def prepare(self) -> None:
+        """Compile, and take all the memory that is kept from step to step."""
+        super().prepare()
+        _ = self._own
 
     def add_request(self, req_idx: int, sampling_params: Any) -> None:
-        Sampler.add_request(self._editor(), req_idx, sampling_params)
-        self.needs_logits_processing[req_idx] = True  # for any other user of vLLM's pipeline
+        self._editors.clear()
+        super().add_request(req_idx, sampling_params)
+        self.needs_edits[req_idx] = bool(self._editors)
+        if self._own is not None:
+            self._own[0].add(req_idx, self._arrival(req_idx, sampling_params))
+        self._tokens = ()
 
-    def sample(
-        self, logits: Tensor, *rows: Any, return_logprobs: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        reports = return_logprobs and self.logprobs_mode.startswith("processed")
-        where = Rows(*rows)
-        return self.choose(self.edit(logits, where), where, reports or self.return_sampling_mask)
+    def apply_staged_writes(self) -> None:
+        super().apply_staged_writes()
+        if self._own is not None:
+            self._own[0].send()
 
-    def edit(self, logits: Tensor, rows: Rows) -> Tensor:
-        """All that vLLM does before the temperature, on a copy; or `logits`, if that is nothing."""
-        if not self._needs_edits[rows.idx_mapping_np].any():
-            return logits
-        return Sampler.apply_sampling_params(self._editor(), logits, *rows, skip_top_k_top_p=True)
+    def __call__(self, logits: Tensor, input_batch: Any) -> SamplerOutput:
+        return self.run(logits, input_batch, super().__call__)
 
-    def choose(self, edited: Tensor, rows: Rows, reports: bool) -> tuple[Tensor, Tensor]:
-        """The tokens, and the logits that they were drawn from, if vLLM `reports` on those."""
-        states = self.sampling_states
-        batch = Batch(
-            slots=rows.expanded_idx_mapping.long(),
-            steps=rows.pos.long() + 1,  # `pos` is that of the input token
-            seed=states.seeds.gpu,
-            temperature=states.temperature.gpu,
-            top_k=states.top_k.gpu,
-            top_p=states.top_p.gpu,
-            min_p=states.min_p.gpu,
-        )
-        drawn = self._drawer.draw(edited, batch, min(states.vocab_size, edited.shape[1]))
-        return drawn.tokens, processed_logits(edited, batch, drawn) if reports else edited
+    def run(
+        self,
+        logits: Tensor,
+        input_batch: Any,
+        assisted: Callable[[Tensor, Any], SamplerOutput],
+        verifier: Any = None,
+        invalid_drafts: Tensor | None = None,
+    ) -> SamplerOutput:
+        """One step. `verifier` is vLLM's rejection sampler, if the batch has drafts."""
+        if self._own is None:
+            return assisted(logits, input_batch)
+        requests, step = self._own
+        slots, prefill_lens = input_batch.idx_mapping_np, self.req_states.prefill_len
+        needs, ours = requests.needs(slots), step.fits(logits) and not self.always_assisted
+        if ours and needs.lengths is not None:
+            lengths = input_batch.seq_lens_cpu_upper_bound.numpy()[: len(slots)]
+            ours = ((needs.lengths[0] <= lengths) & (lengths <= needs.lengths[1])).all()
+        if ours:
+            verifies = verifier is not None
+            outputs = step(logits, input_batch, prefill_lens.gpu, needs, verifies, invalid_drafts)
+            output = self._as_vllm_output(outputs, logits, input_batch, verifier)
+        else:
+            output = assisted(logits, input_batch)
+        if needs.has_history:
+            if input_batch.has_prefill:
+                lengths = input_batch.seq_lens_cpu_upper_bound.numpy()[: len(slots)]
+                slots = np.where(lengths < prefill_lens.np[slots], -1, slots)
+            requests.commit(needs, slots, output.sampled_token_ids, output.num_sampled)
+        return output
 
-    def target(self, edited: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        """The logits to verify drafts against, and those to report on."""
-        reports = self.return_sampling_mask or self.logprobs_mode.startswith("processed")
-        tokens, processed = TokendrawSampler.choose(self, edited, rows, reports)
-        return certain_of(tokens, edited), processed
-
-    def _editor(self) -> Any:
-        """A view of this sampler for which vLLM's own pipeline consists of the edits alone."""
-        view = copy.copy(self)
-        view.sampling_states = _WithoutFilters(self.sampling_states)
-        view.needs_logits_processing = self._needs_edits
-        return view
-
-
-class _WithoutFilters:
-    def __init__(self, states: Any) -> None:
-        self._states = states
-
-    def add_request(self, *args: Any) -> bool:
-        self._states.add_request(*args)
+    def is_watermarked(self, params: Any) -> bool:
         return False
 
-    def apply_temperature(self, *args: Any) -> None:
-        """Left to the draw, as is min-p."""
+    @cached_property
+    def _own(self) -> tuple[Requests, Step] | None:
+        states, model = self.req_states, self.vllm_config.model_config
+        drafts, features = states.num_speculative_steps, ["penalties", "bias", "constraints"]
+        features += ["logprobs"] + ["speculation"] * bool(drafts)
+        listed = MAX_LOGPROBS if model.max_logprobs < 0 else model.max_logprobs
+        try:
+            config = SamplerConfig(
+                vocab_size=states.vocab_size,
+                max_requests=states.max_num_reqs,
+                dtypes=[model.head_dtype],
+                features=features + ["masks"] * self.return_sampling_mask,
+                max_history=min(
+                    states.max_model_len, _HISTORY_TOKENS // states.max_num_reqs, MAX_HISTORY
+                ),
+                logprobs_mode=f"vllm:{self.logprobs_mode}",
+                max_logprobs=min(max(listed, 1), MAX_LOGPROBS),
+                max_logprob_token_ids=MAX_LOGPROB_TOKEN_IDS,
+                mask_width=MAX_COMPACT_SUPPORT,
+                max_drafts=drafts or 1,
+            )
+            lookahead = (drafts + 1) * (self.vllm_config.max_concurrent_batches + 1)
+            requests = Requests(config, states.device, lookahead)
+            return requests, Step(config, requests.settings)
+        except (BackendError, ValueError) as cause:
+            _logger.warning("tokendraw only filters and draws, and vLLM does the rest: %s", cause)
+            return None
 
-    apply_min_p = apply_temperature
+    def _arrival(self, slot: int, params: Any) -> Arrival | None:
+        """None for a request that needs vLLM's own code at every step."""
+        thinking, others = {}, [e for e in self._editors if type(e) not in _MIRRORED]
+        if others == [self.thinking_budget_state] and (thinking := self._thinking(params)):
+            others = []
+        if others or params.trace_decode_token_ids is not None or self.is_watermarked(params):
+            return None
+        seed, prompt_length = (
+            self.sampling_states.seeds.np[slot],
+            self.req_states.prompt_len.np[slot],
+        )
+        return Arrival(params, int(seed), self._tokens, int(prompt_length), thinking)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._states, name)
+    def _thinking(self, params: Any) -> dict[str, Any]:
+        """Nothing where it would differ: processed modes show the 1e9 that vLLM forces with."""
+        reasoning = self.vllm_config.reasoning_config
+        end = reasoning.reasoning_end_token_ids
+        if self.reports_processed or end != reasoning.natural_reasoning_end_token_ids:
+            return {}
+        return {
+            "thinking_budget": params.thinking_token_budget,
+            "thinking_start_ids": reasoning.reasoning_start_token_ids,
+            "thinking_end_ids": end,
+        }
+
+    def _as_vllm_output(
+        self, outputs: Outputs, logits: Tensor, input_batch: Any, verifier: Any
+    ) -> SamplerOutput:
+        logprobs = masks = None
+        if outputs.logprobs is not None:
+            starts: tuple[Any, ...] = ()
+            if logits.shape[0] != input_batch.num_reqs:
+                on_device = verifier.enable_adaptive_verification  # the host's are then stale
+                starts = (
+                    (None, input_batch.cu_num_logits.clone())
+                    if on_device
+                    else (input_batch.cu_num_logits_np.tolist(),)
+                )
+            logprobs = LogprobsTensors(*outputs.logprobs, *starts)
+        if outputs.masks is not None:
+            widest = int(self.sampling_states.top_k.np[input_batch.idx_mapping_np].max())
+            first_rows, slots = input_batch.cu_num_logits[:-1], outputs.sampled.shape[1]
+            parts = masks_by_slot(outputs.masks, widest, first_rows, outputs.num_sampled, slots)
+            masks = SamplingMaskTensors(*parts, outputs.masks.vocab_size, slots)
+        return SamplerOutput(
+            sampled_token_ids=outputs.sampled,
+            logprobs_tensors=logprobs,
+            num_nans=get_num_nans(logits) if self.compute_nans else None,
+            num_sampled=outputs.num_sampled,
+            num_rejected=outputs.num_rejected,
+            sampling_mask_tensors=masks,
+        )
+
+    def _note_tokens(self, _: object, __: object, arguments: dict[str, Any]) -> None:
+        self._tokens = arguments["all_token_ids"]
+
+    def _note_editor(self, editor: object, took_it_on: object, _: object) -> None:
+        if took_it_on:
+            self._editors.append(editor)
+
+
+def _observe(owner: Any, note: Callable[[Any, Any, dict[str, Any]], None]) -> None:
+    """After each `owner.add_request`, call `note` with the owner, the result and the keywords."""
+    add_request = owner.add_request
+
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        result = add_request(*args, **kwargs)
+        note(owner, result, kwargs)
+        return result
+
+    owner.add_request = observed

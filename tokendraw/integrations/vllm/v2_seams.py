@@ -4,13 +4,19 @@ from ..seams import Seam
 
 _BUILT = "the runner builds its sampler in another way"
 _SKIPPED = "sampling may have a step that tokendraw would skip"
+_EDITED = "an edit that tokendraw makes in vLLM's place may mean something else"
+_REPORTED = "logprobs or masks may mean something else"
+_VERIFIED = "drafts are verified in another way"
 
-_SAMPLER = "vllm/v1/worker/gpu/sample/sampler.py:Sampler"
-_STATES = "vllm/v1/worker/gpu/sample/states.py:SamplingStates"
+_GPU = "vllm/v1/worker/gpu"
+_RUNNER = f"{_GPU}/model_runner.py:GPUModelRunner"
+_VERIFIER = f"{_GPU}/spec_decode/rejection_sampler.py:RejectionSampler"
+_SAMPLER = f"{_GPU}/sample/sampler.py:Sampler"
+_STATES = f"{_GPU}/sample/states.py:SamplingStates"
 
 V2 = (
     Seam(
-        "vllm/v1/worker/gpu/model_runner.py:GPUModelRunner",
+        _RUNNER,
         _BUILT,
         has=(
             "self.sampler = Sampler(...)",
@@ -18,7 +24,51 @@ V2 = (
             "self.rejection_sampler = RejectionSampler(self.sampler, self.speculative_config, ...)",
         ),
     ),
-    Seam(f"{_SAMPLER}.__init__", _BUILT, parameters="self vllm_config"),
+    Seam(
+        f"{_RUNNER}.profile_run",
+        "memory is profiled in another way",
+        has=("self._dummy_sampler_run(sample_hidden_states)",),
+    ),
+    Seam(
+        f"{_RUNNER}.add_requests",
+        "a request's tokens arrive in another way",
+        has=(
+            "self.req_states.add_request(..., all_token_ids=new_req_data.prefill_token_ids)",
+            "self.sampler.add_request(req_index, new_req_data.sampling_params)",
+            "self.sampler.apply_staged_writes()",
+        ),
+    ),
+    Seam(
+        f"{_RUNNER}.sample_tokens",
+        "other tokens than the sampler's may be appended",
+        has=(
+            "self.postprocess_sampled(input_batch.idx_mapping, sampler_output.sampled_token_ids, "
+            "num_sampled, num_rejected, ...)",
+        ),
+    ),
+    Seam(
+        f"{_GPU}/input_batch.py:_get_num_sampled_and_rejected_kernel",
+        "an unfinished prefill is told in another way",
+        digests="dbea047f",
+    ),
+    Seam(f"{_SAMPLER}.__init__", _BUILT, digests="32163ebc 7b4817d0"),
+    *(
+        Seam(f"{_GPU}/sample/{place}", cause, digests=digests)
+        for place, cause, digests in (
+            ("penalties.py:PenaltiesState.add_request", _EDITED, "549d7627"),
+            ("penalties.py:_penalties_kernel", _EDITED, "6a290d17 31dfb657 7072f8b3"),
+            ("logit_bias.py:LogitBiasState.add_request", _EDITED, "bff4c1d9"),
+            ("logit_bias.py:_bias_kernel", _EDITED, "03bb00cd"),
+            ("bad_words.py:BadWordsState.add_request", _EDITED, "9bd32425"),
+            ("bad_words.py:_bad_words_kernel", _EDITED, "675cf73e"),
+            ("thinking_budget.py:ThinkingBudgetState.add_request", _EDITED, "7b445e2c"),
+            ("thinking_budget.py:_thinking_budget_kernel", _EDITED, "15d99df6"),
+            ("logprob.py:compute_topk_scores", _REPORTED, "f952f410"),
+            ("logprob.py:_ranks_kernel", _REPORTED, "4c7cbca1"),
+            ("output.py:SamplerOutput", _REPORTED, "6f04844e 057c3c50"),
+            ("output.py:SamplingMaskTensors.tolists", _REPORTED, "3604ce8a"),
+        )
+    ),
     Seam(f"{_SAMPLER}.__call__", "the sampler is called in another way", digests="08a336f8"),
     Seam(
         f"{_SAMPLER}.add_request",
@@ -58,15 +108,13 @@ V2 = (
             "(self.sampling_states.temperature.np[idx_mapping_np] != 0)",
         ),
     ),
+    Seam(f"{_VERIFIER}.__call__", _VERIFIED, digests="32e5b153 252d0e74"),
+    Seam(f"{_VERIFIER}._verify", _VERIFIED, digests="72b479e6 ce0ec993 2ee2d05b"),
+    Seam(f"{_VERIFIER}._verify_in_chunks", _VERIFIED, digests="d193b3c5 0a6acf2c"),
+    Seam(f"{_VERIFIER}._get_logprobs_tensors", _REPORTED, digests="f1f1cb57 58660176"),
     Seam(
-        "vllm/v1/worker/gpu/spec_decode/rejection_sampler.py:RejectionSampler._verify",
-        "drafts are verified in another way",
-        has=(
-            "processed_logits = self.sampler.apply_sampling_params(logits, expanded_idx_mapping, "
-            "idx_mapping, idx_mapping_np, pos, draft_sampled, expanded_local_pos, "
-            "seq_lens_upper_bound_np)",
-            "sampled, num_sampled = rejection_sample(processed_logits, ...)",
-            "return processed_logits, sampled, num_sampled",
-        ),
+        f"{_GPU}/spec_decode/rejection_sampler.py:_gather_draft_sampled_kernel",
+        _VERIFIED,
+        digests="bcf39616",
     ),
 )

@@ -1,16 +1,21 @@
 """Under vLLM's watermark, marked requests keep vLLM's draw and the others get tokendraw's."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor
 from vllm.v1.watermarking.gpu_sampler import GPUWatermarkSampler
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 
-from .v2_sampler import Rows, TokendrawSampler
+from .v2_assisted import Rows
+from .v2_sampler import TokendrawSampler
 
 
 class TokendrawWatermarkSampler(GPUWatermarkSampler, TokendrawSampler):
+    def is_watermarked(self, params: Any) -> bool:
+        return bool(params.watermarking) and params.temperature != 0
+
     def choose(self, edited: Tensor, rows: Rows, reports: bool) -> tuple[Tensor, Tensor]:
         tokens, processed = super().choose(edited, rows, reports)
         if (marked := self._marked(rows)) is None:
@@ -23,12 +28,12 @@ class TokendrawWatermarkSampler(GPUWatermarkSampler, TokendrawSampler):
         return torch.where(marked, marked_tokens, tokens), processed
 
     def target(self, edited: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        target, processed = super().target(edited, rows)
         if (marked := self._marked(rows)) is None:
-            return target, processed
+            return super().target(edited, rows)
         stock = self.sampling_states.apply_top_k_top_p(
             self._scaled(edited, rows), rows.expanded_idx_mapping, rows.idx_mapping_np
         )
+        target, processed = super().target(edited, rows)
         return stock.where(marked[:, None], target), stock.where(marked[:, None], processed)
 
     def _marked(self, rows: Rows) -> Tensor | None:
