@@ -69,6 +69,7 @@ def test_every_setting_arrives_as_with_torch_ops(twins, inbox, monkeypatch):
             if turn == 2:  # more than a kernel's block of each
                 prompt, output = ([dice.randrange(1100) for _ in range(1100)] for _ in range(2))
                 request |= {"logit_bias": dict.fromkeys(range(1050), 1.0), "presence_penalty": 1}
+            prompt[1:1] = [1100] * (turn % 2)
             slots += {table.add(SamplingParams(**request), prompt, output) for table in tables}
         assert_same(tables, slots)
         for table in tables:

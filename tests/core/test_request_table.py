@@ -61,7 +61,8 @@ def test_the_step_counts_the_prompt_and_output_without_placeholders(table, kind)
     [
         (({"top_p": 0.9},), "must be a SamplingParams"),
         ((SamplingParams(logprobs=1),), "logprobs needs the feature 'logprobs'"),
-        ((PLAIN, [1, 100]), r"prompt_ids\[1\]=100"),
+        ((PLAIN, [1, -2]), r"prompt_ids\[1\]=-2"),
+        ((PLAIN, [], [1, 100]), r"output_ids\[1\]=100"),
         ((PLAIN, [], [-2]), r"output_ids\[0\]=-2"),
         ((PLAIN, [[1, 2]]), "prompt_ids must be a flat sequence"),
         ((PLAIN, [[1, 2], [3]]), "prompt_ids must be a flat sequence"),

@@ -45,7 +45,6 @@ def test_a_config_past_a_limit_is_refused(name, most):
     ("settings", "prompt", "message"),
     [
         ({"presence_penalty": 1}, [0] * 5, "max_history=4"),
-        ({}, [0, 8], r"prompt_ids\[1\]=8"),
         ({}, [-2], r"prompt_ids\[0\]=-2"),
         ({"logit_bias": {8: 1}}, [], "logit_bias holds 8"),
         ({"banned_sequences": [[1, 8]]}, [], "banned_sequences holds 8"),

@@ -25,6 +25,7 @@ from tokendraw.interface.keys import (
     to_keys,
 )
 from tokendraw.interface.slices import DIGITS, Search, Stage, Total
+from tokendraw.testing.engine import grammar_mask
 
 TRITON = ("cuda", "cuda") if torch.cuda.is_available() else ("cuda-emulated", "cpu")
 EDGES = [-math.inf, -3.4028234663852886e38, -1.5, -1e-45, 0.0, 1e-45, 1.5, 3e38, math.inf]
@@ -125,3 +126,17 @@ def test_the_kernels_give_what_torch_does(backend, device, setup):
         torch.testing.assert_close(
             {name: found[name]}, {name: due[name]}, check_device=False, equal_nan=True, **tolerance
         )
+
+
+@pytest.mark.parametrize(("backend", "device"), [("cpu", "cpu"), TRITON, ("portable", "cpu")])
+def test_a_slice_knows_what_a_grammar_leaves_elsewhere_and_skips_placeholders(backend, device):
+    config = SamplerConfig(vocab_size=VOCAB, max_requests=3, max_history=200, features=FEATURES)
+    table, create = RequestTable(config, device), select_backend(device, backend=backend).slices
+    params = SamplingParams(min_tokens=5, stop_token_ids=[140], no_repeat_ngram_size=2, seed=0)
+    slots = [table.add(params, [VOCAB, 141, VOCAB]) for _ in range(3)]
+    masks = torch.stack([grammar_mask(ids, VOCAB) for ids in ([140], [140, 7], [140, 141])])
+    operations = (create or TorchSlice)(table.device, config, 131, 131 + WIDTH)
+    logits = torch.zeros(3, WIDTH, device=device)
+    operations.scan(logits, table.batch(slots, grammar_mask=masks.to(device)))
+    first = operations.likeliest(1)[:, 1].tolist()
+    assert first == [to_keys(torch.zeros(()), 140), NOTHING, to_keys(torch.zeros(()), 141)]

@@ -86,7 +86,9 @@ def _append(state: RequestState, slots: Tensor, steps: Tensor, tokens: Tensor) -
     leaving = leaving.clamp(0, config.max_history)
     in_prompt = leaving < integers[:, Integer.PROMPT_LENGTH]
     forgotten = in_prompt & (_get(state.last_in_prompt, slots, leaving) != 0)
-    _count(state, slots, _get(state.history, slots, leaving).long(), in_prompt.int() - 1, forgotten)
+    oldest = _get(state.history, slots, leaving).long()
+    slots = slots.masked_fill(oldest < 0, spare)  # a placeholder was never counted
+    _count(state, slots, oldest.clamp(min=0), in_prompt.int() - 1, forgotten)
 
 
 def _count(

@@ -10,6 +10,7 @@ from .config import SamplerConfig
 COUNT_MASK = 0x7FFF  # the low bits of a `counts` entry; its sign bit says "in the prompt"
 SPILL = 2**14  # what a count gives to its slot's spills as it overflows, or borrows from them
 MAX_RAISED = 32
+PLACEHOLDER = -2  # in a history, for a prompt's id past the vocabulary; it matches no token
 
 
 class Real(IntEnum):
@@ -70,7 +71,8 @@ class RequestState:
     Attributes:
         reals: float32 [slots, len(Real)].
         integers: int32 [slots, len(Integer)].
-        history: int32 [slots, max_history + 1]. Prompt and output, as far as the step.
+        history: int32 [slots, max_history + 1]. Prompt and output, as far as the step. A prompt
+            may hold `PLACEHOLDER`.
         counts: int16 [slots, padded]. Within the penalty window: how often a token is in the
             output, less its spills, and whether it is in the prompt.
         counted: int8 [slots, padded / 64]. 0 for a group with no count and no spill.

@@ -7,16 +7,23 @@ from contextlib import suppress
 import numpy as np
 from torch import Tensor
 
+from ..interface.state import PLACEHOLDER
+
 TokenIds = Sequence[int] | np.ndarray | Tensor
 
 PADDING = -1
 _NONE = np.zeros(0, np.int32)
-_UNSIGNED = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
+_UNSIGNED = {np.dtype(f"i{size}"): np.dtype(f"u{size}") for size in (4, 8)}
 
 
 def real_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
     """`ids` as contiguous int32, without any -1. Raises `ValueError` for others out of range."""
     return _read(name, ids, vocab_size, placeholders=False)
+
+
+def prompt_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
+    """The same, but an id past the vocabulary, such as an image's, becomes `PLACEHOLDER`."""
+    return _read(name, ids, vocab_size, placeholders=True)
 
 
 def _read(name: str, ids: TokenIds, vocab_size: int, placeholders: bool) -> np.ndarray:
@@ -42,9 +49,9 @@ def _read(name: str, ids: TokenIds, vocab_size: int, placeholders: bool) -> np.n
         first = bad.argmax()
         raise ValueError(
             f"{name}[{first}]={array[first]} is not valid; "
-            f"give ids from 0 to {vocab_size - 1}, or {PADDING} as a placeholder"
+            f"give ids from 0 to {vocab_size - 1}, or {PADDING} for one to skip"
         )
-    return array.astype(np.int32)[array >= 0]
+    return np.where(past, PLACEHOLDER, array.astype(np.int32))[array >= 0]
 
 
 def _as_array(ids: TokenIds) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from ..interface.params import DEFAULTS, SamplingParams
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
 from .columns import column
-from .history import real_tokens
+from .history import prompt_tokens, real_tokens
 from .per_row import by_row, row_params
 from .records import reads_history
 from .table import RequestTable
@@ -35,11 +36,14 @@ def sample_with_features(
     rows, device, options = logits.shape[0], logits.device, dict(options)
     has_history = "prompt_ids" in options or "output_ids" in options
     prompts, outputs = (
-        [real_tokens(name, ids, vocab_size) for ids in by_row(name, options.pop(name, ()), rows)]
-        for name in ("prompt_ids", "output_ids")
+        [read(name, ids, vocab_size) for ids in by_row(name, options.pop(name, ()), rows)]
+        for name, read in (("prompt_ids", prompt_tokens), ("output_ids", real_tokens))
     )
+    prompts = [np.where(ids < 0, vocab_size, ids) for ids in prompts]  # as `add` takes placeholders
     lengths = [len(prompt) + len(output) for prompt, output in zip(prompts, outputs, strict=True)]
     chosen = {name: options.pop(name) for name in _CONFIG_OPTIONS if name in options}
+    if isinstance(chosen.get("watermark"), bool):  # a request's setting, and not the config's
+        options["watermark"] = chosen.pop("watermark")
     tensors = {
         name: options.pop(name) for name in (*_BATCH_FEATURES, "watermark_skip") if name in options
     }

@@ -1,5 +1,6 @@
 """Turns a request into its record of an admission message, on the host and with few calls."""
 
+import math
 import struct
 import weakref
 from collections.abc import Collection, Sequence
@@ -116,6 +117,8 @@ def _encode(params: SamplingParams, config: SamplerConfig, watermark: Watermark 
     if params.banned_sequences:
         banned = [*banned, *(ids[0] for ids in params.banned_sequences if len(ids) == 1)]
         sequences = _backwards([ids for ids in params.banned_sequences if len(ids) > 1])
+    if params.min_tokens and params.logit_bias:  # a grammar's rule for stop ids goes by `banned`
+        banned = [*banned, *(t for t, amount in params.logit_bias.items() if amount == -math.inf)]
     if banned or allowed:
         uses |= _BANNED
     stops = params.stop_token_ids if params.min_tokens else ()

@@ -41,7 +41,8 @@ class Staging:
 
     def send(self) -> None:
         """In one message, or in as many as the inbox needs."""
-        together, words = [], 0
+        together: list[bytes] = []
+        words = 0
         for record in self.records.values():
             size = len(record) // 4 + 1
             if together and words + size > self._room:

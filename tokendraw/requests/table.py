@@ -17,7 +17,7 @@ from ..interface.tensors import check_tensor, concrete_device, leading_size
 from ..interface.verification import VerifyResult
 from ..registry.selection import accelerator
 from .batches import Changes, Rows, TableBatch
-from .history import TokenIds, real_tokens
+from .history import TokenIds, prompt_tokens, real_tokens
 from .layout import draft_layout
 from .records import encode_request, encode_settings
 from .seeds import FreshSeeds
@@ -70,7 +70,7 @@ class RequestTable:
         """
         config = self.config
         settings = encode_settings(params, config, self._watermark)
-        prompt = real_tokens("prompt_ids", prompt_ids, config.vocab_size)
+        prompt = prompt_tokens("prompt_ids", prompt_ids, config.vocab_size)
         output = real_tokens("output_ids", output_ids, config.vocab_size)
         if settings.keeps_history and len(prompt) + len(output) > config.max_history:
             raise ValueError(

@@ -15,16 +15,42 @@ from .scores import certain
 
 
 def ban_ids(
-    logits: Tensor, state: RequestState, settings: RowSettings, options: RowOptions
+    logits: Tensor, state: RequestState, settings: RowSettings, options: RowOptions, stops: bool
 ) -> Tensor:
-    """Those that are banned or not allowed, and the stop ids of an output that is too short."""
+    """Those that are banned or not allowed, and with `stops` those that `min_tokens` holds back."""
     integers, slots = options.integers, options.slots
-    assert state.banned is not None and state.stops is not None and integers is not None
-    written = (settings.step - integers[:, Integer.PROMPT_LENGTH, None]).clamp(min=0)
-    may_stop = written >= integers[:, Integer.MIN_TOKENS, None]
-    banned = state.banned.index_select(0, slots).masked_fill(~uses(integers, Uses.BANNED), 0)
-    words = banned | state.stops.index_select(0, slots).masked_fill(may_stop, 0)
+    assert state.banned is not None and integers is not None
+    words = state.banned.index_select(0, slots).masked_fill(~uses(integers, Uses.BANNED), 0)
+    if stops:
+        words = words | _held_stops(state, settings, options)
     return logits.masked_fill(token_sets.from_bitmask(words, logits.shape[1]), -math.inf)
+
+
+def nothing_banned(logits: Tensor) -> Tensor:
+    return torch.full_like(logits, 0)
+
+
+def ban_with_grammar(
+    logits: Tensor,
+    bans: Tensor,
+    grammar_mask: Tensor,
+    state: RequestState,
+    settings: RowSettings,
+    options: RowOptions,
+) -> Tensor:
+    """`bans` is -inf at the other bans. A grammar that leaves nothing but stop ids wins."""
+    refused = ~token_sets.from_bitmask(grammar_mask, logits.shape[1])
+    held = token_sets.from_bitmask(_held_stops(state, settings, options), logits.shape[1])
+    banned = refused | (bans < 0)
+    must_stop = (banned | held).all(1, keepdim=True) & refused.any(1, keepdim=True)
+    return logits.masked_fill(banned | held & ~must_stop, -math.inf)
+
+
+def _held_stops(state: RequestState, settings: RowSettings, options: RowOptions) -> Tensor:
+    assert state.stops is not None and options.integers is not None
+    written = (settings.step - options.integers[:, Integer.PROMPT_LENGTH, None]).clamp(min=0)
+    may_stop = written >= options.integers[:, Integer.MIN_TOKENS, None]
+    return state.stops.index_select(0, options.slots).masked_fill(may_stop, 0)
 
 
 def ban_sequences(

@@ -9,10 +9,10 @@ from torch import Tensor
 from ...interface.limits import MAX_MATCH
 from ...interface.options import RowOptions
 from ...interface.rows import RowSettings
-from ...interface.state import Integer, Uses
+from ...interface.state import PLACEHOLDER, Integer, Uses
 from .scores import ids_of
 
-NO_TOKEN = -2  # unlike the -1s that fill up a stored sequence
+NO_TOKEN = PLACEHOLDER  # unlike the -1s that fill up a stored sequence
 
 
 def uses(integers: Tensor, what: Uses) -> Tensor:

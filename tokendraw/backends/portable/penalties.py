@@ -1,5 +1,7 @@
 """The edits that shift logits. Each product and each sum is rounded to float32 on its own."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,7 +17,8 @@ from .scores import ids_of
 def add_bias(logits: Tensor, state: RequestState, options: RowOptions) -> Tensor:
     assert state.bias is not None and options.integers is not None
     bias = state.bias.index_select(0, options.slots)[:, : logits.shape[1]]
-    return torch.where(uses(options.integers, Uses.BIAS), logits + bias, logits)
+    biased = torch.where(bias == -math.inf, bias, logits + bias)  # a ban holds for +inf and NaN too
+    return torch.where(uses(options.integers, Uses.BIAS), biased, logits)
 
 
 def penalise(
@@ -51,6 +54,7 @@ def subtract_dry(
     since_breaker = lowest_index(breakers.gather(1, tokens[:, :MAX_MATCH]))
     in_window = integers[:, Integer.DRY_WINDOW, None] - 1 - ids_of(repeats)
     lengths = torch.minimum(repeats, torch.minimum(since_breaker, in_window))
+    lengths = lengths.masked_fill(history[:, : repeats.shape[1]] < 0, 0)
     longest = torch.zeros_like(logits).scatter_reduce(
         1, tokens[:, : repeats.shape[1]], lengths.float(), "amax"
     )

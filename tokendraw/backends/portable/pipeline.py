@@ -55,19 +55,30 @@ class Pipeline:
         if "dry" in steps:
             history, repeats = self._history(), self._repeats()
             logits = run(penalties.subtract_dry, logits, state, options, history, repeats)
-        if "bans" in steps:
-            logits = run(constraints.ban_ids, logits, state, settings, options)
-        if most := chunk.needs.sequences:
-            logits = run(constraints.ban_sequences, logits, state, options, self._history(), most)
-        if "ngrams" in steps:
-            logits = run(constraints.ban_ngrams, logits, options, self._history(), self._repeats())
-        if chunk.grammar_mask is not None:
-            logits = run(constraints.apply_grammar, logits, chunk.grammar_mask)
+        if (grammar := chunk.grammar_mask) is None:
+            logits = self._ban(logits, stops=True)
+        elif "bans" in steps:
+            bans = self._ban(run(constraints.nothing_banned, logits), stops=False)
+            ban = constraints.ban_with_grammar
+            logits = run(ban, logits, bans, grammar, state, settings, options)
+        else:
+            logits = run(constraints.apply_grammar, self._ban(logits, stops=True), grammar)
         if "thinking" in steps:
             closing = run(constraints.forced_by_budget, state, options, self._history())
             logits = run(constraints.force, logits, closing)
         if options.forced is not None:
             logits = run(constraints.force, logits, options.forced)
+        return logits
+
+    def _ban(self, logits: Tensor, stops: bool) -> Tensor:
+        run, chunk = self._kernels.run, self._chunk
+        state, options, steps = chunk.state, chunk.options, chunk.needs.steps
+        if "bans" in steps:
+            logits = run(constraints.ban_ids, logits, state, chunk.settings, options, stops)
+        if most := chunk.needs.sequences:
+            logits = run(constraints.ban_sequences, logits, state, options, self._history(), most)
+        if "ngrams" in steps:
+            logits = run(constraints.ban_ngrams, logits, options, self._history(), self._repeats())
         return logits
 
     def _scores(self, kept: Tensor, proposals: Proposals | None) -> Tensor:

@@ -10,22 +10,26 @@ from ...interface.state import Integer, Real, Uses
 from .request import Request
 
 
-def edit(logits: np.ndarray, request: Request) -> np.ndarray:
-    """Bias, then the penalties, then DRY. Banned tokens end as -inf, whatever they held."""
+def edit(logits: np.ndarray, request: Request, grammar: np.ndarray | None = None) -> np.ndarray:
+    """Bias, then the penalties, then DRY. Banned tokens end as -inf, whatever they held.
+
+    `grammar` has the tokens that the row's grammar allows. The caller bans the others.
+    """
     if request.uses(Uses.BIAS):
-        logits = logits + request.stored("bias")[: len(logits)]
+        bias = request.stored("bias")[: len(logits)]
+        logits = np.where(bias == -np.inf, bias, logits + bias)
     if request.uses(Uses.PENALTIES):
         logits = _penalise(logits, request)
     if request.uses(Uses.DRY):
         logits = logits - _dry_penalties(len(logits), request)
-    return np.where(_banned(len(logits), request), np.float32("-inf"), logits)
+    return np.where(_banned(len(logits), request, grammar), np.float32("-inf"), logits)
 
 
 def _penalise(logits: np.ndarray, request: Request) -> np.ndarray:
     history, reals = np.array(request.history, np.int64), request.reals
     start = max(0, len(history) - request.integers[Integer.PENALTY_WINDOW])
     output = history[max(start, request.integers[Integer.PROMPT_LENGTH]) :]
-    seen = np.bincount(history[start:], minlength=len(logits)) > 0
+    seen = np.isin(np.arange(len(logits)), history[start:])
     counts = np.bincount(output, minlength=len(logits)).astype(np.float32)
     factor = np.where(logits > 0, reals[Real.INVERSE_REPETITION], reals[Real.REPETITION])
     logits = np.where(seen, logits * factor, logits)
@@ -36,30 +40,34 @@ def _dry_penalties(vocab_size: int, request: Request) -> np.ndarray:
     """By the longest repeat that each token would extend. No repeat reaches across a breaker."""
     history, breakers = request.history, request.flags("breakers")
     since_breaker = 0
-    while (
-        since_breaker < min(MAX_MATCH, len(history)) and not breakers[history[-1 - since_breaker]]
-    ):
+    for token in reversed(history[-MAX_MATCH:]):
+        if token < 0 or breakers[token]:
+            break
         since_breaker += 1
     start = max(0, len(history) - request.integers[Integer.DRY_WINDOW])
     longest = np.zeros(vocab_size, np.int64)
     for position in range(start + 1, len(history)):
-        if length := request.repeat_length(position, start, since_breaker):
-            longest[history[position]] = max(longest[history[position]], length)
+        if (token := history[position]) >= 0:
+            length = request.repeat_length(position, start, since_breaker)
+            longest[token] = max(longest[token], length)
     return request.stored("dry_penalties")[np.where(breakers, 0, longest)]
 
 
-def _banned(vocab_size: int, request: Request) -> np.ndarray:
+def _banned(vocab_size: int, request: Request, grammar: np.ndarray | None) -> np.ndarray:
     history, integers = request.history, request.integers
     banned = request.flags("banned") if request.uses(Uses.BANNED) else np.zeros(vocab_size, bool)
-    if max(request.step - integers[Integer.PROMPT_LENGTH], 0) < integers[Integer.MIN_TOKENS]:
-        banned |= request.flags("stops")
     if count := integers[Integer.SEQUENCES]:
         for *opening, last in request.sequences("sequences", count):
             banned[last] |= request.ends_with(opening)
     if size := integers[Integer.NGRAM_SIZE]:
         for position, token in enumerate(history):
-            if request.repeat_length(position, 0, size - 1) == size - 1:
+            if token >= 0 and request.repeat_length(position, 0, size - 1) == size - 1:
                 banned[token] = True
+    if max(request.step - integers[Integer.PROMPT_LENGTH], 0) < integers[Integer.MIN_TOKENS]:
+        with_stops = banned | request.flags("stops")
+        # A grammar that leaves nothing but stop ids wins. One that allows every token is none.
+        if grammar is None or grammar.all() or (grammar & ~with_stops).any():
+            return with_stops
     return banned
 
 

@@ -88,12 +88,13 @@ class Pipeline:
         edited = self.raw.cpu().numpy().copy()
         for row, logits in enumerate(edited):
             token = -1 if forced is None else int(forced[row])
+            allowed = None if grammar is None else unpack(grammar[self.rows][row], len(logits))
             if request := self.requests.get(row):
                 with np.errstate(all="ignore"):
-                    logits[:] = edit(logits, request)
+                    logits[:] = edit(logits, request, allowed)
                 token = token if token >= 0 else forced_by_budget(request)
-            if grammar is not None:
-                logits[~unpack(grammar[self.rows][row], len(logits))] = -math.inf
+            if allowed is not None:
+                logits[~allowed] = -math.inf
             if token >= 0:
                 logits[:], logits[token] = -math.inf, 0
         return torch.from_numpy(edited).to(self.raw.device)

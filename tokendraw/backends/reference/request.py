@@ -21,7 +21,7 @@ class Request:
     reals: np.ndarray
     integers: list[int]
     step: int
-    history: list[int]  # with the drafts before this row; empty unless it is kept
+    history: list[int]  # with the drafts before this row, if it is kept; placeholders are < 0
 
     @classmethod
     def read(cls, state: RequestState, slot: int, step: int, tentative: list[int]) -> "Request":
@@ -49,6 +49,6 @@ class Request:
         """How far the tokens from `start` to `position` end as the whole history does."""
         history, length = self.history, 0
         most = min(most, position - start)
-        while length < most and history[position - 1 - length] == history[-1 - length]:
+        while length < most and history[position - 1 - length] == history[-1 - length] >= 0:
             length += 1
         return length

@@ -1,4 +1,4 @@
-from math import nan
+from math import inf, nan
 
 import pytest
 import torch
@@ -30,3 +30,24 @@ def test_filters_see_only_what_the_grammar_allows(subject):
     engine = Engine(subject)
     slots, mask = engine.add_copies(top_k=2), grammar_mask([2, 3, 4], VOCAB)
     engine.expect(slots, [nan, 9, 1, 0, -1], {2: 1, 3: 0}, grammar_mask=mask)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "settings", "due"),
+    [
+        ([5], {}, 5),
+        ([5, VOCAB, 255], {}, 5),  # bits past the vocabulary allow nothing
+        ([5, 202], {}, 202),
+        ([5, 202], {"banned_token_ids": [202]}, 5),
+        ([5, 202], {"no_repeat_ngram_size": 1}, 5),
+        ([5, 202], {"logit_bias": {202: -inf}}, 5),
+        ([5], {"banned_token_ids": [5]}, None),
+        (range(VOCAB), {"allowed_token_ids": [5]}, None),  # a row with no grammar
+    ],
+)
+def test_a_grammar_that_leaves_only_stop_ids_wins_over_min_tokens(subject, allowed, settings, due):
+    engine = Engine(subject, needs=["constraints", "bias"])
+    slot = engine.add([202], temperature=0, min_tokens=9, stop_token_ids=[5, 6], **settings)
+    result = engine.sample([slot], [0] * VOCAB, grammar_mask=grammar_mask(allowed, 256)[None])
+    assert result.status.tolist() == [Status.EMPTY if due is None else Status.OK]
+    assert result.tokens.tolist() == [due or 0]

@@ -4,8 +4,8 @@ import numpy as np
 
 from ....interface.limits import GROUP, MAX_SEQUENCE
 from ....interface.state import Integer, Uses
-from ..kernels.native import Pointer, advance, compiled, inlined
-from ..kernels.records import NO_TOKEN, Draw, History, as_call, as_draw
+from ..kernels.native import Pointer, address_of, advance, compiled, inlined, pointer
+from ..kernels.records import NO_TOKEN, Call, Draw, History, as_call, as_draw
 from .history import next_echo, next_place, repeat_length, token_at
 
 
@@ -15,8 +15,6 @@ def constrain(call_address: int, draw_address: int) -> int:
     output_length = max(draw.step - integers[Integer.PROMPT_LENGTH.value], 0)
     if draw.uses & Uses.BANNED.value:
         _ban_all(banned, advance(state.banned, draw.slot * state.groups), state.groups)
-    if output_length < integers[Integer.MIN_TOKENS.value]:
-        _ban_all(banned, advance(state.stops, draw.slot * state.groups), state.groups)
     for index in range(integers[Integer.SEQUENCES.value]):
         sequence = advance(
             state.sequences, (draw.slot * state.max_sequences + index) * MAX_SEQUENCE
@@ -25,10 +23,31 @@ def constrain(call_address: int, draw_address: int) -> int:
             _ban(banned, int(np.int64(sequence[0])))
     if integers[Integer.NGRAM_SIZE.value]:
         _ban_ngrams(draw)
+    if output_length < integers[Integer.MIN_TOKENS.value]:
+        stops = advance(state.stops, draw.slot * state.groups)
+        if not (address_of(call.grammar) and _grammar_must_stop(call, draw, stops)):
+            _ban_all(banned, stops, state.groups)
     if draw.uses & Uses.THINKING.value and draw.edits.forced == NO_TOKEN:
         start = advance(state.markers, draw.slot * 2 * MAX_SEQUENCE)
         draw.edits.forced = _forced_by_budget(draw, start, advance(start, MAX_SEQUENCE))
     return 0
+
+
+@inlined
+def _grammar_must_stop(call: Call, draw: Draw, stops: Pointer) -> bool:
+    """Whether the row has a grammar that, with the other bans, leaves nothing but stop ids."""
+    allowed, vocab_size = (
+        advance(call.grammar, draw.index * call.grammar_width),
+        call.state.vocab_size,
+    )
+    banned = pointer(address_of(draw.edits.banned), np.int32)
+    held, restricted = pointer(address_of(stops), np.int32), False
+    for word in range((vocab_size + 31) // 32):
+        inside = (1 << min(vocab_size - 32 * word, 32)) - 1
+        if allowed[word] & ~banned[word] & ~held[word] & inside:
+            return False
+        restricted |= ~allowed[word] & inside != 0
+    return restricted
 
 
 @inlined
@@ -48,8 +67,9 @@ def _ban_ngrams(draw: Draw) -> None:
     opening = draw.integers[Integer.NGRAM_SIZE.value] - 1
     position = next_echo(history, start) if opening else start
     while position < history.length:
-        if repeat_length(history, position, start, opening) == opening:
-            _ban(draw.edits.banned, token_at(history, position))
+        token = token_at(history, position)
+        if token >= 0 and repeat_length(history, position, start, opening) == opening:
+            _ban(draw.edits.banned, token)
         position = next_echo(history, position) if opening else position + 1
 
 

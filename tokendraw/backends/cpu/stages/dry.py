@@ -18,14 +18,14 @@ def find_repeats(call_address: int, draw_address: int) -> int:
     edits.dry_penalties = advance(state.dry_penalties, draw.slot * (MAX_MATCH + 1))
     most = min(MAX_MATCH, history.length)
     for since_breaker in range(most):
-        if _is_set(breakers, token_at(history, history.length - 1 - since_breaker)):
+        if _breaks(breakers, token_at(history, history.length - 1 - since_breaker)):
             most = since_breaker
             break
     start = max(0, history.length - draw.integers[Integer.DRY_WINDOW.value])
     position = next_echo(history, start)
     while most and position < history.length:
         token, length = token_at(history, position), repeat_length(history, position, start, most)
-        if edits.dry_penalties[length] and not _is_set(breakers, token):
+        if edits.dry_penalties[length] and not _breaks(breakers, token):
             group = token // GROUP
             if not edits.kinds[group] & REPEATED:  # it still holds an earlier row's lengths
                 edits.kinds[group] |= REPEATED
@@ -36,5 +36,6 @@ def find_repeats(call_address: int, draw_address: int) -> int:
 
 
 @inlined
-def _is_set(bitmask: Pointer, token: int) -> bool:
-    return bitmask[token // GROUP] >> token % GROUP & 1 != 0
+def _breaks(breakers: Pointer, token: int) -> bool:
+    """A placeholder is a breaker too."""
+    return token < 0 or breakers[token // GROUP] >> token % GROUP & 1 != 0

@@ -36,10 +36,10 @@ def next_echo(history: History, start: int) -> int:
 
 @compiled
 def repeat_length(history: History, position: int, start: int, most: int) -> int:
-    """How far the tokens from `start` to `position` end as the whole history does."""
+    """How far the tokens from `start` to `position` end as the history does, placeholders aside."""
     most = min(most, position - start)
     for length in range(most):
         latest = token_at(history, history.length - 1 - length)
-        if token_at(history, position - 1 - length) != latest:
+        if token_at(history, position - 1 - length) != latest or latest < 0:
             return length
     return most

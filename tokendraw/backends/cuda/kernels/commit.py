@@ -95,7 +95,7 @@ def _append(
         _count(state, groups, slot, token, 1, slot < 0, counting)
         old = tl.load(state.history + positions + leaving, evicts, 0)
         forgotten = tl.load(state.last_in_prompt + positions + leaving, evicts & in_prompt, 0) != 0
-        _count(state, groups, slot, old, tl.where(in_prompt, 0, -1), forgotten, evicts)
+        _count(state, groups, slot, old, tl.where(in_prompt, 0, -1), forgotten, evicts & (old >= 0))
 
 
 @triton.jit

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from ....interface.state import PLACEHOLDER
 from .arguments import DRAFTS, Extras, State
 from .columns import USES
 from .settings import Settings
 
-NO_TOKEN = tl.constexpr(-2)  # equals no id, and no padding in a stored sequence
+NO_TOKEN = tl.constexpr(PLACEHOLDER)  # equals no id, and no padding in a stored sequence
 
 
 class History(NamedTuple):
@@ -49,7 +50,7 @@ def load_history(
 
 @triton.jit
 def token_at(history: History, position: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
-    """NO_TOKEN outside the history."""
+    """NO_TOKEN outside the history, and at a prompt's placeholder."""
     token = tl.load(
         history.stored + position, (position >= 0) & (position < history.committed), NO_TOKEN
     )

@@ -103,6 +103,8 @@ def prepare_kernel(
     if SPEC.history:
         repeats = Repeats(ngram, dry, dry_start, context, context_start)
         marked &= ~_follow_repeats(index, bans, settings, history, repeats, state, more, SPEC)
+    if SPEC.constraints and settings.valid & ((extras.given & GRAMMAR) != 0):
+        _hold_stops(index, bans, settings, rows.vocab, state, extras)
     if SPEC.watermark:
         tl.store(facts + FACT.MARKED, marked.to(tl.int32))
 
@@ -124,10 +126,10 @@ def _write_bans(
     in_banned, in_stops = whole(0), whole(0)
     if SPEC.constraints and settings.valid:
         integers = state.integers + settings.slot * INTEGER.COUNT
-        generated = tl.maximum(settings.step - tl.load(integers + INTEGER.PROMPT_LENGTH), 0)
         in_banned = tl.where((settings.uses & USES.BANNED) != 0, words, 0)
-        in_stops = tl.where(generated < tl.load(integers + INTEGER.MIN_TOKENS), words, 0)
+        in_stops = tl.where(_is_too_short(settings, state), words, 0)
         sequences = tl.load(integers + INTEGER.SEQUENCES)
+    stops_now = tl.where(in_grammar > 0, 0, in_stops)  # or else see `_hold_stops`
     any_bans = (in_grammar | in_banned | in_stops | sequences | ngram) != 0
     for start in range(0, tl.where(any_bans, words, 0), _BLOCK):
         word = start + tl.arange(0, _BLOCK)
@@ -136,7 +138,7 @@ def _write_bans(
         )
         if SPEC.constraints:
             banned |= tl.load(state.banned + settings.slot * words + word, word < in_banned, 0)
-            banned |= tl.load(state.stops + settings.slot * words + word, word < in_stops, 0)
+            banned |= tl.load(state.stops + settings.slot * words + word, word < stops_now, 0)
         tl.store(bans + word, banned, word < words)
     tl.debug_barrier()
 
@@ -151,6 +153,43 @@ def _write_bans(
             last = tl.load(stored, entry < sequences, -1)
             _ban(bans, last, (tl.max(differs.to(tl.int32), 1) == 0) & (last >= 0))
     return any_bans.to(tl.int32)
+
+
+@triton.jit
+def _is_too_short(settings: Settings, state: State) -> tl.tensor:
+    integers = state.integers + settings.slot * INTEGER.COUNT
+    generated = tl.maximum(settings.step - tl.load(integers + INTEGER.PROMPT_LENGTH), 0)
+    return generated < tl.load(integers + INTEGER.MIN_TOKENS)
+
+
+@triton.jit
+def _hold_stops(
+    index: tl.tensor,
+    bans: tl.tensor,
+    settings: Settings,
+    vocab: tl.tensor,
+    state: State,
+    extras: Extras,
+) -> None:
+    """Add the stop ids to all the other bans, unless a grammar has left nothing else."""
+    if _is_too_short(settings, state):
+        words = tl.cdiv(vocab, 32)
+        stops = state.stops + settings.slot * tl.cdiv(vocab, GROUP) * 2
+        grammar = extras.grammar + index * extras.grammar_words
+        left, restricted = whole(0), whole(0)
+        tl.debug_barrier()
+        for start in range(0, words, _BLOCK):
+            word = start + tl.arange(0, _BLOCK)
+            inside = tl.where(word < vocab >> 5, -1, ~((whole(0) - 1) << (vocab & 31)))
+            banned = tl.load(bans + word, word < words, -1, volatile=True)  # atomics wrote some
+            banned |= tl.load(stops + word, word < words, -1)
+            left |= tl.max(((~banned & inside) != 0).to(tl.int32), 0)
+            refused = ~tl.load(grammar + word, word < words, -1) & inside
+            restricted |= tl.max((refused != 0).to(tl.int32), 0)
+        for start in range(0, tl.where((left != 0) | (restricted == 0), words, 0), _BLOCK):
+            word = start + tl.arange(0, _BLOCK)
+            held = tl.load(stops + word, word < words, 0)
+            tl.atomic_or(bans + word, held, held != 0, sem="relaxed")
 
 
 @triton.jit
@@ -200,19 +239,21 @@ def _follow_repeats(
     for start in range(tl.where(repeats.ngram > 0, 0, first), history.length, _BLOCK):
         position = start + tl.arange(0, _BLOCK)
         token = token_at(history, position, SPEC)
-        length, back, matching = tl.where(token >= 0, 0, -1), whole(0), longest > 0
+        length, back, matching = tl.where(position < history.length, 0, -1), whole(0), longest > 0
         while matching:
             due = token_at(history, history.length - 1 - back, SPEC)
-            same = (token_at(history, position - 1 - back, SPEC) == due) & (position > back)
+            same = (token_at(history, position - 1 - back, SPEC) == due) & (due >= 0)
             length += ((length == back) & same).to(tl.int32)
             back += 1
             matching = (tl.max(length, 0) == back) & (back < longest)
         if SPEC.constraints and repeats.ngram > 0:
-            _ban(bans, token, length >= repeats.ngram - 1)
+            _ban(bans, token, (length >= repeats.ngram - 1) & (token >= 0))
         if SPEC.dry and repeats.dry > 0:
             extent = tl.minimum(tl.minimum(length, repeats.dry), position - repeats.dry_start)
             penalty = tl.load(
-                state.dry_penalties + settings.slot * (_MATCH + 1) + extent, extent > 0, 0.0
+                state.dry_penalties + settings.slot * (_MATCH + 1) + extent,
+                (extent > 0) & (token >= 0),
+                0.0,
             )
             noted = (penalty > 0) & ~_is_breaker(
                 tl.where(penalty > 0, token, -1), settings, groups, state
