@@ -169,6 +169,8 @@ def check_engine(llm, args):
     requests = requests_of.REQUESTS + ([] if args.drafts else requests_of.NOT_WITH_DRAFTS)
     if args.runner == "v2":
         assisted, requests = list(requests_of.ASSISTED), requests + requests_of.V2_REQUESTS
+        if args.masks:  # vLLM then refuses custom processors
+            assisted = [request for request in assisted if "extra_args" not in request[1]]
         if args.drafts and not args.named_with_drafts:
             requests = [r for r in requests if "logprob_token_ids" not in r[1]]
         (requests if args.mode.startswith("raw") else assisted).append(requests_of.THINKER)
@@ -218,7 +220,7 @@ def engine_options(args):
     if args.runner == "v2":
         markers = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
         options |= {"max_logprobs": -1, "reasoning_config": markers}
-        options["logits_processors"] = [banning_processor()]
+        options["logits_processors"] = None if args.masks else [banning_processor()]
     if ON_GPU:
         options |= {"kv_cache_memory_bytes": 1 << 28, "gpu_memory_utilization": 0.02}
         options["async_scheduling"] = True
