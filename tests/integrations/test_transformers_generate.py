@@ -1,5 +1,6 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -32,12 +33,18 @@ def model():
 
     def look_up(module, args, kwargs, output):
         ids = kwargs.get("input_ids")
-        output.logits = TABLE[ids[:, -1:]] if ids is not None else TABLE[None, 3:4]
+        output.logits = TABLE[ids] if ids is not None else TABLE[None, 3:4]
         return output
 
     model = tiny_llama()
     model.register_forward_hook(look_up, with_kwargs=True)
     return enable(model)
+
+
+@pytest.fixture
+def portable(model):
+    """Each set of features would have the `cpu` backend compile."""
+    enable(model, backend="portable")
 
 
 def padded(prompts):
@@ -187,6 +194,14 @@ def test_embeddings_count_towards_the_step(model):
     assert output[0].tolist() == by_hand([3] * 5, seed=2, top_k=50)
 
 
+@pytest.mark.usefixtures("portable")
+def test_embeddings_count_as_positions_that_no_penalty_sees(model):
+    options = {"do_sample": True, "max_new_tokens": 1, "seed": 2}
+    options |= {"inputs_embeds": torch.zeros(1, 5, 16)}
+    penalised = model.generate(**options, repetition_penalty=9.0, penalty_window=9, logprobs=0)
+    assert torch.equal(penalised.sequences, model.generate(**options))
+
+
 def test_an_encoder_decoder_counts_the_decoders_tokens():
     config = transformers.T5Config(
         vocab_size=VOCAB, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2,
@@ -225,8 +240,8 @@ def test_a_copy_of_the_model_generates_with_its_own_weights():
     ("options", "message"),
     [
         ({"num_beams": 2}, "cannot do beam search"),
-        ({"num_beams": 2, "do_sample": False}, "cannot do beam search"),
-        ({"prompt_lookup_num_tokens": 2}, "cannot do assisted generation"),
+        ({"num_beams": 2, "do_sample": False, "dry_multiplier": 1}, "search with dry_multiplier"),
+        ({"presence_penalty": 1, "output_scores": True, "return_dict_in_generate": True}, "show"),
         ({"custom_generate": print}, "cannot do custom_generate"),
         ({"cache_implementation": "paged"}, "cannot do continuous batching"),
         ({"seed": [1, 2]}, "seed has 2 values for 3 prompts"),
@@ -236,6 +251,180 @@ def test_a_copy_of_the_model_generates_with_its_own_weights():
 def test_what_cannot_be_done_is_refused_by_name(model, options, message):
     with pytest.raises(ValueError, match=message):
         generate(model, PROMPTS, **options)
+
+
+def test_greedy_beam_search_runs_as_it_does_in_transformers(model):
+    options = {"do_sample": False, "num_beams": 3, "presence_penalty": 0.0}
+    ours = generate(model, PROMPTS, **options)
+    assert ours == generate(disable(model), PROMPTS, do_sample=False, num_beams=3)
+
+
+def test_continuous_batching_is_refused_before_it_can_sample(model):
+    with pytest.raises(ValueError, match="continuous batching with a seed"):
+        model.generate_batch(PROMPTS, seed=1)
+    config = transformers.GenerationConfig(do_sample=True)
+    with pytest.raises(ValueError, match="continuous batching with do_sample"):
+        model.generate_batch(PROMPTS, config)
+    with pytest.raises(ValueError, match="continuous batching with do_sample"):
+        model.init_continuous_batching(generation_config=config)
+
+
+def test_a_loop_that_passes_us_by_is_refused():
+    class OwnLoop(transformers.LlamaForCausalLM):
+        def generate(self, inputs=None, **kwargs):
+            return inputs
+
+    with pytest.raises(ValueError, match="a loop of its own"):
+        enable(OwnLoop(tiny_llama().config)).generate(torch.tensor([[3]]), do_sample=True)
+
+
+@pytest.mark.usefixtures("portable")
+def test_a_seed_and_our_settings_may_stand_in_a_config(model):
+    ours = {"seed": 4, "presence_penalty": 2.0, "logit_bias": {"5": 3}}
+    due = generate(model, PROMPTS, **ours)
+    config = transformers.GenerationConfig(do_sample=True, max_new_tokens=10, **ours)
+    assert model.generate(**padded(PROMPTS), generation_config=config)[:, 6:].tolist() == due
+    model.generation_config.update(allow_custom_entries=True, **ours)
+    assert generate(model, PROMPTS) == due != generate(model, PROMPTS, seed=5)
+
+
+def with_history(prompt, **settings):
+    output = []
+    for _ in range(10):
+        logits, ids = TABLE[[*prompt, *output][-1]][None], {"output_ids": output}
+        output += tokendraw.sample(logits, prompt_ids=prompt, **ids, **settings).tokens.tolist()
+    return output
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"frequency_penalty": 2, "logit_bias": {"0": False, "7": 6}, "sample_index": 3},
+        {"repetition_penalty": 9.0, "penalty_window": 3, "temperature": 0.3},
+        {"dry_multiplier": 9, "dry_allowed_length": 1, "temperature": 0.1},
+        {"top_n_sigma": 2, "xtc_probability": 0.5, "order": "llama.cpp", "temperature": 3.0},
+        {"allowed_token_ids": range(2, 9), "banned_sequences": [[4, 5], [3, 6]]},
+        {"thinking_budget": 3, "thinking_start_ids": [4], "thinking_end_ids": [70, 71]},
+        {"watermark": tokendraw.Watermark(key=5)},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+@pytest.mark.usefixtures("portable")
+def test_each_of_our_settings_sees_the_unpadded_history(model, settings):
+    found = generate(model, PROMPTS, seed=1, **settings)
+    due = [with_history(p, seed=1, top_k=50, backend="reference", **settings) for p in PROMPTS]
+    assert found == due != generate(model, PROMPTS, seed=1)
+
+
+@pytest.mark.usefixtures("portable")
+def test_min_tokens_holds_back_the_end_token_of_a_greedy_row(model):
+    end = generate(model, PROMPTS[:1], do_sample=False)[0][0]
+    found = generate(model, PROMPTS[:1], do_sample=False, eos_token_id=end, min_tokens=10)[0]
+    assert len(found) == 10 and end not in found
+
+
+@pytest.mark.usefixtures("portable")
+def test_logprobs_and_masks_come_back_and_are_blank_past_a_rows_end(model):
+    options = {"seed": [1, 2, 3], "temperature": 3.0, "top_k": 9}
+    free = generate(model, PROMPTS, **options)
+    end = next(token for token in free[1][1:8] if token not in (*free[0], *free[2], PAD))
+    output = model.generate(
+        **padded(PROMPTS), **options, do_sample=True, max_new_tokens=10, eos_token_id=end,
+        logprobs=2, logprobs_mode="processed", mask_width=4, output_logits=True,
+    )  # fmt: skip
+    tokens = output.sequences[:, 6:].clone()
+    tokens[1, free[1].index(end) + 1 :] = -100
+    logits = torch.stack(output.logits, 1)
+    due = tokendraw.score(logits, tokens, temperature=3.0, masks=output.masks)
+    torch.testing.assert_close(output.logprobs, due)
+    assert torch.equal(output.masks.counts.view(3, 10), (tokens >= 0) * 9)
+    assert torch.equal(output.top_ids, logits.topk(2).indices.where(tokens[..., None] >= 0, -1))
+    assert output.scores is None
+
+
+def test_off_the_host_a_failure_is_raised_at_the_end(model, monkeypatch):
+    monkeypatch.setattr("tokendraw.integrations.transformers.draw._is_on_host", lambda _: False)
+    lengths = []
+
+    def spoil_one(ids, scores):
+        lengths.append(ids.shape[1])
+        return scores.index_fill(0, torch.tensor(1), torch.nan) if len(lengths) == 3 else scores
+
+    with pytest.raises(tokendraw.SamplingError, match="row 1: NAN"):
+        generate(model, PROMPTS, logits_processor=[spoil_one])
+    assert len(lengths) == 10
+
+
+@pytest.mark.parametrize("drafter", ["same", "other", "lookup"])
+@pytest.mark.parametrize("settings", [{}, {"presence_penalty": 0.5, "repetition_penalty": 1.1}])
+@pytest.mark.usefixtures("portable")
+def test_a_seed_gives_the_same_text_and_logprobs_with_any_drafter(model, drafter, settings):
+    options = {"do_sample": True, "seed": 3, "max_new_tokens": 24, "logprobs": 0, **settings}
+    prompt, passes = torch.tensor([[*range(2, VOCAB), 5]]), []
+    plain = model.generate(prompt, **options)
+    assistant = tiny_llama() if drafter == "other" else copy.deepcopy(model)
+    assistant.generation_config.update(assistant_confidence_threshold=0, num_assistant_tokens=5)
+    drafts = (
+        {"prompt_lookup_num_tokens": 3} if drafter == "lookup" else {"assistant_model": assistant}
+    )
+    model.register_forward_hook(lambda *_: passes.append(1))
+    assisted = model.generate(prompt, **options, **drafts)
+    assert torch.equal(assisted.sequences, plain.sequences)
+    torch.testing.assert_close(assisted.logprobs, plain.logprobs)
+    if drafter == "same":  # it shares the noise, so every draft is accepted
+        assert len(passes) == 4
+
+
+def test_the_scores_are_the_same_with_a_drafter(model):
+    options = {"do_sample": True, "seed": 3, "max_new_tokens": 9, "top_k": 5, "temperature": 2.0}
+    options |= {"output_scores": True, "return_dict_in_generate": True}
+    plain = model.generate(torch.tensor(PROMPTS[:1]), **options)
+    assisted = model.generate(
+        torch.tensor(PROMPTS[:1]), **options, assistant_model=copy.deepcopy(model)
+    )
+    torch.testing.assert_close(assisted.scores, plain.scores)
+
+
+def test_a_repeated_prompt_under_one_seed_gets_a_warning(model, recwarn):
+    generate(model, PROMPTS[:1] * 2, seed=[1, 1])
+    generate(model, PROMPTS, seed=1, num_return_sequences=2)
+    assert not [caught for caught in recwarn if "repeated" in str(caught.message)]
+    with pytest.warns(UserWarning, match="num_return_sequences"):
+        found = generate(model, PROMPTS[:1] * 4, seed=1)
+    assert found == [by_hand(PROMPTS[0], seed=1, top_k=50)] * 4
+
+
+@pytest.fixture
+def pipeline(model):
+    tokenizers = pytest.importorskip("tokenizers")
+    core = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({f"t{i}": i for i in range(VOCAB)}, "t2")
+    )
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, pad_token="t0", eos_token="t1", padding_side="left"
+    )
+    pipe = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer, device="cpu")
+    return partial(pipe, do_sample=True, temperature=2.0, max_new_tokens=6)
+
+
+def test_a_pipeline_gives_each_prompt_its_seed_in_any_batches(pipeline):
+    prompts, seeds = ["t5 t9", "t8", "t5 t9", "t6 t6 t7"], [1, 2, 3, 4]
+    due = [pipeline(prompt, seed=seed) for prompt, seed in zip(prompts, seeds, strict=True)]
+    for size in (1, 2, 3, 4):
+        assert pipeline(prompts, seed=seeds, batch_size=size) == due
+    assert list(pipeline((prompt for prompt in prompts), seed=seeds, batch_size=2)) == due
+    with pytest.raises(ValueError, match="seed has 2 values for 4 prompts"):
+        pipeline(prompts, seed=seeds[:2], batch_size=2)
+    with pytest.warns(UserWarning, match="repeated"):
+        pipeline(prompts, seed=1)
+
+
+@pytest.mark.usefixtures("portable")
+def test_a_pipeline_takes_our_settings_and_hands_on_the_logprobs(pipeline):
+    ours = {"allowed_token_ids": [7], "logprobs": 0, "logprobs_mode": "processed"}
+    (answer,) = pipeline("t5", return_full_text=False, **ours)
+    assert (answer["generated_text"].split(), answer["logprobs"]) == (["t7"] * 6, [0] * 6)
 
 
 def test_disable_brings_beam_search_back(model):

@@ -1,80 +1,192 @@
-"""The last logits processor of a call to `generate`, which draws the token."""
+"""The last logits processor of a decoding loop, which draws the token."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ... import RequestTable, SamplerConfig, SamplingParams, create_sampler
+from ... import RequestTable, SamplerConfig, SampleResult, SamplingParams, create_sampler
+from ...interface.limits import MAX_HISTORY
+
+_CHANGE_VALUES = ("bias", "penalties", "dry")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What one decoding loop draws.
+
+    Attributes:
+        added: The call's settings that transformers does not have.
+        rows: Given the count of rows, each one's seed and sample index.
+        real: bool [rows, positions]: the prompts' real tokens. The loop's ids are the last `width`.
+        config: The loop's `GenerationConfig`.
+    """
+
+    params: SamplingParams
+    added: dict[str, Any]
+    rows: Callable[[int], list[tuple[int | None, int]]]
+    real: np.ndarray
+    width: int
+    config: Any
+    backend: str | None
+
+    @property
+    def reports_scores(self) -> bool:
+        return bool(self.config.output_scores and self.config.return_dict_in_generate)
+
+
+class _Requests:
+    """A sampler and its table, made for the first scores' shape and device."""
+
+    def __init__(self, plan: Plan, input_ids: Tensor, scores: Tensor) -> None:
+        config = _sampler_config(plan, scores)
+        self._sampler = create_sampler(scores.device, config, backend=plan.backend)
+        self._table = RequestTable(config, scores.device, backend=plan.backend)
+        self._width = plan.width
+        rows = plan.rows(len(scores))
+        first = plan.params.sample_index
+        self._params = [replace(plan.params, seed=seed, sample_index=first + i) for seed, i in rows]
+        real = np.broadcast_to(plan.real, (len(scores), plan.real.shape[1]))
+        ids = np.zeros(real.shape, np.int64)  # with no feature, only the length counts
+        if plan.params.features():
+            ids[:] = config.vocab_size  # a placeholder, for positions that came as embeddings
+            known = min(plan.width, real.shape[1])
+            ids[:, real.shape[1] - known :] = input_ids[:, plan.width - known : plan.width].cpu()
+        self._prompts = [row[mask] for row, mask in zip(ids, real, strict=True)]
+        slots = [self._table.add(*pair) for pair in zip(self._params, self._prompts, strict=True)]
+        self._slots, self._batch = slots, self._table.batch(slots)
+
+    def next(self, scores: Tensor) -> SampleResult:
+        result = self._sampler.sample(scores, self._batch)
+        self._table.commit(self._batch, result)
+        return result
+
+    def after(self, input_ids: Tensor, scores: Tensor) -> SampleResult:
+        """The draw that follows one row's ids, which may end in drafts."""
+        self._table.remove(self._slots[0])
+        output = input_ids[0, self._width :]
+        self._slots = [self._table.add(self._params[0], self._prompts[0], output)]
+        return self._sampler.sample(scores, self._table.batch(self._slots))
+
+
+def _sampler_config(plan: Plan, scores: Tensor) -> SamplerConfig:
+    params, added = plan.params, plan.added
+    masks = "mask_width" in added or (plan.reports_scores and params.temperature > 0)
+    features = [*params.features(), *["masks"] * masks, *["entropy"] * ("entropy" in added)]
+    # The orders differ in these two alone, and not every backend has a second order.
+    order = "transformers" if params.min_p > 0 and params.top_p < 1 else "vllm"
+    new_tokens = (plan.config.max_length or MAX_HISTORY) - plan.width
+    return SamplerConfig(
+        vocab_size=scores.shape[1],
+        max_requests=len(scores),
+        dtypes=[scores.dtype],
+        features=features,
+        order=added.get("order", order),
+        max_history=min(plan.real.shape[1] + max(new_tokens, 0) + 1, MAX_HISTORY),
+        max_banned_sequences=len(params.banned_sequences) or 1,
+        logprobs_mode=added.get("logprobs_mode", "raw"),
+        max_logprobs=params.logprobs or 0,
+        max_logprob_token_ids=len(params.logprob_token_ids),
+        mask_width=added.get("mask_width", 0),
+        watermark=added.get("watermark"),
+    )
+
+
+class _Drawn(NamedTuple):
+    result: SampleResult
+    scores: Tensor | None  # those that it was drawn from, if the loop keeps scores
 
 
 class Draw:
-    """Returns scores in which the drawn token alone is finite."""
+    """Returns scores in which the drawn token alone is finite, so the loop's argmax takes it.
 
-    def __init__(self, seed: int | Sequence[int | None] | None, backend: str | None) -> None:
-        self._seed, self._backend = seed, backend
-        self._params: SamplingParams | None = None
+    With drafts, the loop asks for each draft's position and keeps those up to the first draft that
+    is not the token drawn there. That is the coupled rule of verification.
 
-    def start(self, params: SamplingParams, prompt_lengths: int | list[int], config: Any) -> None:
-        """Take the call's settings. The sampler waits for the first scores' shape and device."""
-        self._params, self._prompt_lengths = params, prompt_lengths
-        self._samples_each = config.num_return_sequences or 1
-        self._reports_scores = bool(config.output_scores and config.return_dict_in_generate)
-        self._renormalizes = bool(config.renormalize_logits)
-        self._table: RequestTable | None = None
+    Attributes:
+        results: Of each position that the loop has kept, if the call asks for logprobs or masks.
+    """
+
+    def __init__(self, plan: Plan, *, drafts: bool, keeps: bool, streams: bool) -> None:
+        self.plan, self._drafts, self._keeps, self._streams = plan, drafts, keeps, streams
+        self.results: list[SampleResult] = []
+        self._requests: _Requests | None = None
+        self._pending: dict[int, _Drawn] = {}  # by the count of ids before the token
+        self._failures: SampleResult | None = None
+        if plan.reports_scores:
+            _check_scores_can_be_shown(plan.params)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        if self._params is None:
-            raise ValueError("this model's generate has a loop of its own, which tokendraw lacks")
-        if self._table is None:
-            self._table = self._admit(self._params, scores)
-        result = self._sampler.sample(scores, self._batch).check()
-        self._table.commit(self._batch, result)
-        self._choice = torch.full_like(scores, -math.inf).scatter_(1, result.tokens[:, None], 0)
-        if self._reports_scores:
-            if result.masks is not None:
-                scores = scores.masked_fill(~result.masks.to_dense(), -math.inf)
-                scores = scores / self._params.temperature
-            self._scores = scores.log_softmax(1) if self._renormalizes else scores
-        return self._choice
+        requests = self._requests = self._requests or _Requests(self.plan, input_ids, scores)
+        result = requests.after(input_ids, scores) if self._drafts else requests.next(scores)
+        shown = self._drawn_from(scores, result) if self.plan.reports_scores else None
+        self._pending[input_ids.shape[1]] = _Drawn(result, shown)
+        return torch.full_like(scores, -math.inf).scatter_(1, result.tokens[:, None], 0)
 
-    def restore_scores(self, input_ids: Tensor, scores: object, **kwargs: object) -> Tensor:
-        """A stopping rule that never stops.
+    def settle(self, length: int, stored: tuple[Tensor, ...] | None) -> None:
+        """The loop now has `length` ids. Write the real scores over those that it has `stored`."""
+        for position, (result, shown) in self._pending.items():
+            if position < length:
+                if shown is not None and stored:
+                    stored[position - length].copy_(shown)
+                if self._keeps:
+                    self.results.append(result)
+                self._note_failures(result)
+        self._pending.clear()
 
-        It runs once the loop has read the token, and writes the scores that were drawn from over
-        those that the loop stored, for later rules and for the caller.
-        """
-        self._choice.copy_(self._scores)
-        return input_ids.new_zeros(len(input_ids), dtype=torch.bool)
+    def check(self) -> None:
+        """Raise `SamplingError` for the rows that have failed so far. It waits for the device."""
+        self.settle(self.plan.config.max_length or MAX_HISTORY, None)  # for a loop with no rules
+        if self._failures is not None:
+            self._failures.check()
 
-    def _admit(self, params: SamplingParams, scores: Tensor) -> RequestTable:
-        rows, vocab_size = scores.shape
-        prompts = rows // self._samples_each
-        seeds = self._seed if isinstance(self._seed, Sequence) else [self._seed] * prompts
-        if len(seeds) != prompts:
+    def _note_failures(self, result: SampleResult) -> None:
+        if self._streams or _is_on_host(result.status):
+            result.check()
+        elif self._failures is None:
+            self._failures = SampleResult(tokens=result.tokens, status=result.status.clone())
+        else:  # keep each row's first
+            first = self._failures.status
+            first.copy_(first.where(first != 0, result.status))
+
+    def _drawn_from(self, scores: Tensor, result: SampleResult) -> Tensor:
+        if self.plan.params.temperature > 0:
+            assert result.masks is not None
+            scores = scores.masked_fill(~result.masks.to_dense(), -math.inf)
+            scores = scores / self.plan.params.temperature
+        # A copy either way: under drafts, the loop writes our answer over what it gave us.
+        return scores.log_softmax(1) if self.plan.config.renormalize_logits else scores.clone()
+
+
+def _is_on_host(tensor: Tensor) -> bool:
+    return tensor.device.type == "cpu"
+
+
+def _check_scores_can_be_shown(params: SamplingParams) -> None:
+    """A sampler gives back the support, and not the logits after its edits."""
+    hidden = _CHANGE_VALUES if params.temperature > 0 else (*_CHANGE_VALUES, "constraints")
+    for feature, name in params.features().items():
+        if feature in hidden:
             raise ValueError(
-                f"seed has {len(seeds)} values for {prompts} prompts; give one, or one for each"
+                f"the scores cannot show {name}; in place of output_scores, "
+                'pass logprobs=n and logprobs_mode="processed"'
             )
-        needs_masks = self._reports_scores and params.temperature > 0
-        config = SamplerConfig(
-            vocab_size=vocab_size,
-            max_requests=rows,
-            dtypes=[scores.dtype],
-            features=[*params.features(), *["masks"] * needs_masks],
-            # The orders differ in these two alone, and not every backend has a second order.
-            order="transformers" if params.min_p > 0 and params.top_p < 1 else "vllm",
-            mask_width=0,
-        )
-        self._sampler = create_sampler(scores.device, config, backend=self._backend)
-        table = RequestTable(config, scores.device, backend=self._backend)
-        slots = []
-        for row, length in enumerate(np.broadcast_to(self._prompt_lengths, rows)):
-            prompt, sample_index = divmod(row, self._samples_each)
-            request = replace(params, seed=seeds[prompt], sample_index=sample_index)
-            slots.append(table.add(request, np.zeros(length, np.int32)))  # only its length counts
-        self._batch = table.batch(slots)
-        return table
+
+
+class Drafter:
+    """An assistant's last processor. It draws with the target's noise, so that more is accepted."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._requests: _Requests | None = None
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        self._requests = self._requests or _Requests(self._plan, input_ids, scores)
+        drawn = self._requests.after(input_ids, scores).tokens[:, None]
+        # It trades places with the highest, which leaves the assistant's confidence as it was.
+        highest, place = scores.max(1, keepdim=True)
+        return scores.scatter(1, place, scores.gather(1, drawn)).scatter_(1, drawn, highest)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import (
@@ -22,14 +23,15 @@ _READ_THE_HISTORY = (
 )
 
 
-def prompt_lengths(
+def real_positions(
     mask: Tensor | None, embeds: Tensor | None, width: int, config: Any
-) -> int | list[int]:
-    """The count of real tokens in each row's prompt, or one count for all."""
+) -> np.ndarray:
+    """bool [rows, positions], True at the prompts' real tokens; or one row for all."""
     if mask is not None:
-        return (mask != 0).sum(1).tolist()
+        return (mask != 0).cpu().numpy()
     # transformers drops a mask of all ones. It may have been longer than the ids, given a cache.
-    return getattr(config, "_mask_length", None) or (width if embeds is None else embeds.shape[1])
+    length = getattr(config, "_mask_length", None) or (width if embeds is None else embeds.shape[1])
+    return np.ones((1, length), np.bool_)
 
 
 def without_padding(
