@@ -98,7 +98,7 @@ def report(args, rows, name):
     table = tokendraw.RequestTable(config, args.device)
     params = partial(tokendraw.SamplingParams, temperature=0.7, **settings)
     batch = table.batch([table.add(params(seed=row)) for row in range(rows)])
-    split = VocabParallelSampler(args.device, config, max_top_k=max_top_k)
+    split = VocabParallelSampler(args.device, config, max_top_k=max_top_k, check_ranks=False)
     written = bytes_written(partial(split.sample, own, batch), args.device)
     baseline = written_in_gather(own.shape, args.device)
     moved, gathered = split.traffic, (world - 1) * own.nbytes

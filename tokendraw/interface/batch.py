@@ -1,12 +1,14 @@
 """The tensors that tell a sampler how to draw each row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .config import SamplerConfig
 from .drafts import Drafts
+from .seals import seal_if_known, tensor_fields
 from .state import RequestState
 from .tensors import check_tensor, leading_size
 
@@ -73,7 +75,35 @@ class Batch:
     state: RequestState | None = None
     processors: Mapping[int, Callable[[Tensor, Tensor], Tensor]] | None = None
 
+    _seal = None  # the gate gives each instance its own
+
     def __post_init__(self) -> None:
+        # Sealing tensors of a known form takes no longer than checking them, and a call needs it.
+        if torch.compiler.is_dynamo_compiling() or not self._seal_if_known():
+            self._check_tensors()
+        if (state := self.state) is None:
+            return
+        if not isinstance(state, RequestState):
+            raise ValueError(f"state must be a RequestState, not {type(state).__name__}")
+        if (
+            state.reals.device != self.slots.device
+            or state.config.max_requests < self.seed.shape[0]
+        ):
+            raise ValueError("state is from a table on another device, or with fewer slots")
+
+    def _seal_if_known(self) -> bool:
+        try:
+            key, tensors = tensors_of(self)
+            for tensor in tensors:
+                if tensor.is_nested or tensor.layout is not torch.strided:
+                    return False
+        except (AttributeError, RuntimeError):
+            return False
+        if seal := seal_if_known(key, tensors):
+            vars(self)["_seal"] = seal
+        return seal is not None
+
+    def _check_tensors(self) -> None:
         rows, requests = leading_size("slots", self.slots), leading_size("seed", self.seed)
         if requests == 0:
             raise ValueError("seed is empty; the settings need at least one slot")
@@ -89,6 +119,9 @@ class Batch:
                 check_tensor(name, setting, dtype, (requests,), device)
         self._check_features(rows, requests, device)
 
+    def _agree(self, config: SamplerConfig) -> None:
+        """Called at every draw, after the checks. A table's batch catches up with its table."""
+
     def _check_features(self, rows: int, requests: int, device: torch.device) -> None:
         if self.logprobs is not None:
             check_tensor("logprobs", self.logprobs, torch.int32, (requests,), device)
@@ -102,10 +135,18 @@ class Batch:
             if not isinstance(self.drafts, Drafts):
                 raise ValueError(f"drafts must be a Drafts, not {type(self.drafts).__name__}")
             check_tensor("the drafts' owners", self.drafts.owners, torch.int64, (rows,), device)
-        if self.state is not None and (
-            self.state.reals.device != device or self.state.config.max_requests < requests
-        ):
-            raise ValueError("state is from a table on another device, or with fewer slots")
+
+
+_OWN_TENSORS, _DRAFTS_TENSORS = tensor_fields(Batch), tensor_fields(Drafts)
+
+
+def tensors_of(batch: Batch) -> tuple[Hashable, list[Tensor]]:
+    """A key for the batch's `Form`, and the tensors that it and its drafts have."""
+    values, drafts = _OWN_TENSORS(batch), batch.drafts
+    if drafts is not None:
+        values += _DRAFTS_TENSORS(drafts)
+    key = (batch.slots.numel(), drafts and drafts.tokens.numel(), *map(type, values))
+    return key, [value for value in values if value is not None]
 
 
 def check_row_option(name: str, tensor: Tensor, rows: int, device: torch.device) -> None:

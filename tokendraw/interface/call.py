@@ -1,13 +1,21 @@
 """The checks that every sampler makes before it launches anything."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .batch import Batch
 from .config import LOGITS_DTYPES, SamplerConfig, require_feature
 from .features import STATE_FEATURES
+from .gate import Layout, apart_from, pass_batch, pass_logits, pass_out
+from .memory import check_plain
 from .result import SampleResult
 from .sampler import Sampler
+
+_Out = TypeVar("_Out")
 
 _FIELD_FEATURES = {
     "logprobs": "logprobs",
@@ -24,6 +32,10 @@ def check_logits(logits: object) -> None:
     """Raise `ValueError` unless `logits` is a dense tensor of rows."""
     if not isinstance(logits, Tensor):
         raise ValueError(f"logits must be a tensor, not {type(logits).__name__}")
+    if logits.is_nested:
+        raise ValueError("logits are a nested tensor; pass a dense one")
+    if logits.is_meta:
+        raise ValueError("logits are a meta tensor, which has no values")
     if logits.ndim != 2:
         raise ValueError(
             f"logits have shape {list(logits.shape)}, not [rows, vocabulary]; "
@@ -44,43 +56,106 @@ def check_call(
 ) -> SampleResult:
     """Check the arguments of `sample`, and return the result to fill: `out`, or a new one.
 
-    Raises `ValueError` for a wrong type, shape, dtype or device. Reads no tensor's values.
+    Raises `ValueError` for a wrong type, shape, dtype or device, and for a tensor that has no
+    values to read. Reads none of them. Code that takes addresses needs `admit_call`.
     """
+    return admit_call(sampler, logits, batch, out)[3]
+
+
+def admit_call(
+    sampler: Sampler,
+    logits: Tensor,
+    batch: Batch,
+    out: SampleResult | None,
+    columns: int | None = None,
+) -> tuple[Tensor, Layout, Batch, SampleResult]:
+    """As `check_call`, and gives the logits and the batch to read in place of the caller's.
+
+    `columns` is the least width of the logits, if they are a slice of the vocabulary.
+    """
+    if out is not None and not isinstance(out, SampleResult):
+        raise ValueError(f"out must be a SampleResult, not {type(out).__name__}")
+    logits, layout, batch = admit_inputs(sampler, logits, batch, out, out, columns)
+    if out is None:
+        out = SampleResult.empty(layout.shape[0], sampler.device, sampler.config)
+        check_allocated(out.tokens, layout)
+    return logits, layout, batch, out
+
+
+def admit_inputs(
+    sampler: Sampler,
+    logits: Tensor,
+    batch: Batch,
+    out: object,
+    out_rows: SampleResult | None,
+    columns: int | None = None,
+) -> tuple[Tensor, Layout, Batch]:
+    """`out_rows` is the part of `out` that goes by row."""
     config, device = sampler.config, sampler.device
+    if is_dynamo_compiling():  # its tensors have no memory yet
+        _check_logits_fit(config, device, logits, columns)
+        _check_batch(config, device, logits.shape[0], batch)
+        if out_rows is not None:
+            _check_out(config, device, logits.shape[0], out_rows)
+        return logits, Layout(logits, guarded=False), batch
+    filled = None if out is None else pass_out(out)
+    logits, layout = pass_logits("logits", logits, filled)
+    passed, seal = pass_batch(batch)
+    call = (config, device, layout, seal.token)
+    if seal.fits != call:
+        shape = layout.shape
+        if not (
+            len(shape) == 2
+            and shape[0] <= config.max_rows
+            and shape[1] >= config.vocab_size
+            and layout.dtype in config.dtypes
+            and layout.device == device
+        ):
+            _check_logits_fit(config, device, logits, columns)
+        _check_batch(config, device, shape[0], passed)
+        if columns is None:
+            seal.fits = call
+    batch._agree(config)
+    if filled is not None and filled.fits != call:
+        _check_out(config, device, layout.shape[0], out_rows)  # type: ignore[arg-type]
+        passed = apart_from(filled, passed, seal)
+        if passed is batch:
+            filled.fits = call
+    return logits, layout, passed
+
+
+def check_allocated(tokens: Tensor, layout: Layout) -> None:
+    """Under a mode or a transform, even a tensor of our own may have no memory."""
+    if layout.addressed:
+        try:
+            if type(tokens) is Tensor and tokens.data_ptr():
+                return
+        except RuntimeError:
+            pass
+        check_plain("a new result", tokens)
+
+
+def outside_graph(method: Callable[..., _Out], *args: Any, **kwargs: Any) -> _Out:
+    """For code that takes addresses, when `torch.compile` meets it: traced tensors have none."""
+    return torch.compiler.disable(method)(*args, **kwargs)
+
+
+def _check_logits_fit(
+    config: SamplerConfig, device: torch.device, logits: Tensor, least_columns: int | None
+) -> None:
     check_logits(logits)
     rows, columns = logits.shape
     if logits.dtype not in config.dtypes:
         raise ValueError(f"logits have dtype {logits.dtype}; the config lists {config.dtypes}")
     if logits.device != device:
         raise ValueError(f"logits are on {logits.device}, but the sampler is on {device}")
-    if columns < config.vocab_size:
+    if columns < (config.vocab_size if least_columns is None else least_columns):
         raise ValueError(
             f"logits have {columns} columns, fewer than vocab_size={config.vocab_size}; "
             "pass whole rows, or create the sampler with this model's vocab_size"
         )
     if rows > config.max_rows:
         raise ValueError(f"logits have {rows} rows, more than max_rows={config.max_rows}")
-    # The records are frozen, so each remembers what it was last found to fit.
-    call = (config, device, rows)
-    if getattr(batch, "_fits_as_batch", None) != call:
-        _check_batch(config, device, rows, batch)
-        _remember(batch, "_fits_as_batch", call)
-    if out is None:
-        return SampleResult.empty(rows, device, config)
-    if getattr(out, "_fits_as_out", None) != call:
-        _check_out(config, device, rows, out)
-        _remember(out, "_fits_as_out", call)
-    return out
-
-
-class _Fit(tuple):
-    def __reduce__(self) -> tuple[object, ...]:
-        return tuple, ()  # a record's pickle must not hold the config, with its watermark's key
-
-
-def _remember(record: object, name: str, call: tuple[object, ...]) -> None:
-    if not torch.compiler.is_compiling():
-        vars(record)[name] = _Fit(call)
 
 
 def _check_batch(config: SamplerConfig, device: torch.device, rows: int, batch: Batch) -> None:
@@ -96,8 +171,6 @@ def _check_batch(config: SamplerConfig, device: torch.device, rows: int, batch: 
 
 
 def _check_out(config: SamplerConfig, device: torch.device, rows: int, out: SampleResult) -> None:
-    if not isinstance(out, SampleResult):
-        raise ValueError(f"out must be a SampleResult, not {type(out).__name__}")
     _check_rows("out", out.tokens, rows, device)
     if config.features or out.logprobs or out.masks:
         _check_reports(config, out)
@@ -105,7 +178,7 @@ def _check_out(config: SamplerConfig, device: torch.device, rows: int, out: Samp
 
 def _check_features(config: SamplerConfig, batch: Batch) -> None:
     for name, feature in _FIELD_FEATURES.items():
-        if getattr(batch, name) is not None:
+        if getattr(batch, name) is not None and feature not in config.features:
             require_feature(config, feature, name)
     if batch.state is None:
         if not STATE_FEATURES.isdisjoint(config.features):
@@ -132,10 +205,11 @@ def _check_reports(config: SamplerConfig, out: SampleResult) -> None:
     features, logprobs, masks = config.features, out.logprobs, out.masks
     found = (
         logprobs and (logprobs.top.shape[1], logprobs.named.shape[1], logprobs.entropy is not None),
-        masks and (masks.vocab_size, masks.token_ids.shape[1]),
+        masks and (masks.vocab_size, masks.token_ids.shape[1], masks.packed.shape[1]),
     )
     logprobs_due = (config.max_logprobs, config.max_logprob_token_ids, "entropy" in features)
-    masks_due = (config.vocab_size, min(config.mask_width, config.vocab_size))
+    vocab_size = config.vocab_size
+    masks_due = (vocab_size, min(config.mask_width, vocab_size), -(-vocab_size // 8))
     if found != (
         logprobs_due if "logprobs" in features else None,
         masks_due if "masks" in features else None,

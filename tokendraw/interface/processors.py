@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from .batch import Batch
-from .call import check_call
+from .call import admit_call
 from .result import SampleResult
 from .sampler import Sampler, WarmupReport
-from .verification import Verifier, VerifyResult, check_verify
+from .verification import Verifier, VerifyResult, admit_verify
 
 
 class ProcessingSampler:
@@ -28,27 +28,35 @@ class ProcessingSampler:
     def sample(
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
-        out = check_call(self, logits, batch, out)
-        return self._inner.sample(self._process(logits, batch), batch, out=out)
+        if self._applies(batch):
+            logits, _, batch, out = admit_call(self, logits, batch, out)
+            logits = self._process(logits, batch)
+        return self._inner.sample(logits, batch, out=out)
 
-    @torch.no_grad()
-    def _process(self, logits: Tensor, batch: Batch) -> Tensor:
+    def _applies(self, batch: Batch) -> bool:
         if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "a graph would replay without the 'processors' that the config lists"
             )
+        return bool(getattr(batch, "processors", None))
+
+    @torch.no_grad()
+    def _process(self, logits: Tensor, batch: Batch) -> Tensor:
         if not batch.processors or batch.state is None or batch.state.history is None:
             return logits
-        vocab_size = self.config.vocab_size
+        config, vocab_size = self.config, self.config.vocab_size
         processed = logits[:, :vocab_size].to(torch.float32, copy=True)
         slots, steps = batch.slots.tolist(), batch.steps.tolist()
         for row, processor in batch.processors.items():
-            if steps[row] > self.config.max_history:
-                continue  # the backend reports it as INVALID
+            if not (0 <= slots[row] < len(batch.seed) and 0 <= steps[row] <= config.max_history):
+                continue  # it is padding, or the backend reports it as INVALID
             ids = batch.state.history[slots[row], : steps[row]].to(torch.int64, copy=True)
-            if batch.drafts is not None and (depth := int(batch.drafts.depths[row])):
-                tentative = batch.drafts.tokens[batch.drafts.owners[row], :depth]
-                ids[-depth:] = tentative.clamp(0, vocab_size - 1)
+            if (drafts := batch.drafts) is not None:
+                requests, width = drafts.tokens.shape
+                if depth := int(drafts.depths[row].clamp(0, min(width, steps[row]))):
+                    tentative = drafts.tokens[drafts.owners[row].clamp(0, requests - 1), :depth]
+                    ids[-depth:] = tentative.clamp(0, vocab_size - 1)
+            ids = ids[ids >= 0]  # without images' placeholders
             scores = processor(ids[None], processed[row : row + 1])
             if not isinstance(scores, Tensor) or scores.shape != (1, vocab_size):
                 raise ValueError(
@@ -67,12 +75,14 @@ class ProcessingVerifier(ProcessingSampler):
         draft_logits: Tensor | None = None,
         out: VerifyResult | None = None,
     ) -> VerifyResult:
-        out = check_verify(self, logits, batch, draft_logits, out)
-        processed = self._process(logits, batch)
-        if draft_logits is not None and processed is not logits:
-            draft_logits = draft_logits.float()
+        if self._applies(batch):
+            logits, _, batch, draft_logits, out = admit_verify(
+                self, logits, batch, draft_logits, out
+            )
+            logits = self._process(logits, batch)
+            draft_logits = None if draft_logits is None else draft_logits.float()
         inner = cast(Verifier, self._inner)
-        return inner.verify(processed, batch, draft_logits=draft_logits, out=out)
+        return inner.verify(logits, batch, draft_logits=draft_logits, out=out)
 
 
 def with_processors(sampler: Sampler) -> Sampler:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -12,6 +13,7 @@ from .config import SamplerConfig
 from .errors import SamplingError
 from .logprobs import Logprobs
 from .masks import SamplingMasks
+from .memory import writing
 from .tensors import check_tensor, leading_size
 
 
@@ -48,6 +50,8 @@ class SampleResult:
     logprobs: Logprobs | None = None
     masks: SamplingMasks | None = None
 
+    _seal = None  # the gate gives each instance its own
+
     def __post_init__(self) -> None:
         shape = (leading_size("tokens", self.tokens),)
         check_tensor("tokens", self.tokens, torch.int64, shape, self.tokens.device)
@@ -69,17 +73,24 @@ class SampleResult:
             logprobs = Logprobs.empty(rows, device, config)
         if config is not None and "masks" in config.features:
             masks = SamplingMasks.empty(rows, device, config.vocab_size, config.mask_width)
-        return cls(
-            tokens=torch.empty(rows, dtype=torch.int64, device=device),
-            status=torch.empty(rows, dtype=torch.int32, device=device),
-            logprobs=logprobs,
-            masks=masks,
-        )
+        tokens = torch.empty(rows, dtype=torch.int64, device=device)
+        status = torch.empty(rows, dtype=torch.int32, device=device)
+        if cls is not SampleResult or torch.compiler.is_dynamo_compiling():
+            return cls(tokens=tokens, status=status, logprobs=logprobs, masks=masks)
+        result = object.__new__(cls)  # checking these would take as long as allocating them
+        vars(result).update(tokens=tokens, status=status, logprobs=logprobs, masks=masks)
+        return result
 
     def check(self) -> SampleResult:
         """Wait for the device, then raise `SamplingError` if a row failed, or return self."""
         raise_for_statuses(self.status, "row")
         return self
+
+
+def writing_to(out: SampleResult) -> AbstractContextManager[object]:
+    """As `writing`, for all of a result's tensors."""
+    parts = [part for part in (out, out.logprobs, out.masks) if part is not None]
+    return writing(*(v for part in parts for v in vars(part).values() if isinstance(v, Tensor)))
 
 
 def raise_for_statuses(status: Tensor, noun: str) -> None:

@@ -34,18 +34,27 @@ def check_tensor(
     """Raise `ValueError` unless `tensor` is contiguous and as described."""
     if not isinstance(tensor, torch.Tensor):
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    try:
+        if (
+            tensor.dtype is dtype
+            and tensor.shape == shape
+            and tensor.device == device
+            and tensor.is_contiguous()
+        ):
+            return
+    except RuntimeError:  # nested tensors have no shape, and some sparse ones no contiguity
+        raise ValueError(f"{name} is nested or sparse; pass a dense tensor") from None
     if tensor.dtype != dtype:
         raise ValueError(f"{name} has dtype {tensor.dtype}; it must be {dtype}")
     if tensor.shape != shape:
         raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be {list(shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}; it must be on {device}")
-    if not tensor.is_contiguous():
-        raise ValueError(f"{name} is not contiguous; call .contiguous() on it")
+    raise ValueError(f"{name} is not contiguous; call .contiguous() on it")
 
 
 def leading_size(name: str, tensor: object) -> int:
     """The length of a tensor's first dimension, or `ValueError` if it has none."""
-    if not isinstance(tensor, torch.Tensor) or tensor.ndim == 0:
+    if not isinstance(tensor, torch.Tensor) or tensor.is_nested or tensor.ndim == 0:
         raise ValueError(f"{name} must be a tensor with at least one dimension")
     return tensor.shape[0]

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from .batch import PADDING_SLOT, Batch
-from .call import check_call
+from .call import admit_inputs, check_allocated
 from .config import SamplerConfig
+from .gate import Layout, pass_logits
+from .memory import writing
 from .result import SampleResult, Status, raise_for_statuses
 from .sampler import Sampler
 from .tensors import check_tensor, leading_size
@@ -34,7 +36,11 @@ class VerifyResult:
     status: Tensor
     rows: SampleResult
 
+    _seal = None  # the gate gives each instance its own
+
     def __post_init__(self) -> None:
+        if not isinstance(self.rows, SampleResult):
+            raise ValueError(f"rows must be a SampleResult, not {type(self.rows).__name__}")
         requests, device = leading_size("tokens", self.tokens), self.rows.tokens.device
         check_tensor("tokens", self.tokens, torch.int64, (requests, self.tokens.shape[-1]), device)
         check_tensor("counts", self.counts, torch.int32, (requests,), device)
@@ -83,7 +89,9 @@ class Verifier(Sampler, Protocol):
 def _draft_shape(batch: Batch) -> torch.Size:
     if not isinstance(batch, Batch) or batch.drafts is None or batch.drafts.counts is None:
         raise ValueError("batch has no drafts to verify; make it with batch(slots, drafts=...)")
-    return batch.drafts.tokens.shape
+    if len(shape := batch.drafts.tokens.shape) != 2:
+        raise ValueError(f"drafts have shape {list(shape)}, not [requests, width]")
+    return shape
 
 
 def check_verify(
@@ -94,35 +102,46 @@ def check_verify(
     out: VerifyResult | None,
 ) -> VerifyResult:
     """Check the arguments of `verify`, and return the result to fill: `out`, or a new one."""
+    return admit_verify(sampler, logits, batch, draft_logits, out)[4]
+
+
+def admit_verify(
+    sampler: Sampler,
+    logits: Tensor,
+    batch: Batch,
+    draft_logits: Tensor | None,
+    out: VerifyResult | None,
+) -> tuple[Tensor, Layout, Batch, Tensor | None, VerifyResult]:
+    """As `check_verify`, and gives the inputs to read in place of the caller's."""
     requests, width = _draft_shape(batch)
     if out is None:
+        logits, layout, batch = admit_inputs(sampler, logits, batch, None, None)
         out = VerifyResult.empty(batch, sampler.config)
-    elif not isinstance(out, VerifyResult) or out.tokens.shape != (requests, width + 1):
+        check_allocated(out.tokens, layout)
+    elif isinstance(out, VerifyResult) and out.tokens.shape == (requests, width + 1):
+        logits, layout, batch = admit_inputs(sampler, logits, batch, out, out.rows)
+    else:
         raise ValueError(f"out must be a VerifyResult for {requests} requests of {width} drafts")
-    check_call(sampler, logits, batch, out.rows)
     if draft_logits is None:
-        return out
+        return logits, layout, batch, None, out
     if "rejection" not in sampler.config.features:
         raise ValueError(
             "draft_logits need the feature 'rejection', which the config does not list"
         )
-    vocab_size = sampler.config.vocab_size
-    if (
-        not isinstance(draft_logits, Tensor)
-        or draft_logits.ndim != 3
-        or draft_logits.shape[:2] != (requests, width)
-        or draft_logits.shape[2] < vocab_size
-    ):
+    if torch.compiler.is_dynamo_compiling():
+        drafted = Layout(draft_logits, guarded=False)
+    else:
+        draft_logits, drafted = pass_logits("draft_logits", draft_logits, out._seal or None)
+    shape, vocab_size = drafted.shape, sampler.config.vocab_size
+    if len(shape) != 3 or shape[:2] != (requests, width) or shape[2] < vocab_size:
         raise ValueError(
             f"draft_logits must be a tensor of shape [{requests}, {width}, {vocab_size}]"
         )
-    if draft_logits.dtype not in (logits.dtype, torch.float32):
-        raise ValueError(
-            f"draft_logits have dtype {draft_logits.dtype}; give the logits' or float32"
-        )
-    if draft_logits.device != logits.device:
-        raise ValueError(f"draft_logits are on {draft_logits.device}, not on {logits.device}")
-    return out
+    if drafted.dtype not in (layout.dtype, torch.float32):
+        raise ValueError(f"draft_logits have dtype {drafted.dtype}; give the logits' or float32")
+    if drafted.device != layout.device:
+        raise ValueError(f"draft_logits are on {drafted.device}, not on {layout.device}")
+    return logits, layout, batch, draft_logits, out
 
 
 def accept_drafts(batch: Batch, out: VerifyResult) -> VerifyResult:
@@ -137,9 +156,10 @@ def accept_drafts(batch: Batch, out: VerifyResult) -> VerifyResult:
     first, count = drafts.first_rows[:, None], drafts.counts[:, None]
     inside = (count >= 0) & (count <= width) & (first >= 0) & (first < rows - count)
     depth = torch.arange(width + 1, device=first.device)
-    index = (first.clamp(0, rows) + depth).clamp(max=rows - 1).view(-1)
+    index = (first.clamp(0, rows) + depth).clamp(max=max(rows - 1, 0)).view(-1)
 
     def by_depth(by_row: Tensor) -> Tensor:
+        by_row = by_row if rows else by_row.new_zeros(1)
         return by_row.index_select(0, index).view(-1, width + 1)
 
     tokens = by_depth(out.rows.tokens)
@@ -148,7 +168,8 @@ def accept_drafts(batch: Batch, out: VerifyResult) -> VerifyResult:
     agrees = tokens == torch.nn.functional.pad(drafts.tokens, (0, 1))
     stops = (~(drawn & agrees & (depth < count))).int()
     reached = stops.cumsum(1, dtype=torch.int32) == stops
-    out.tokens.copy_(tokens.masked_fill(~(reached & drawn), -1))
-    out.counts.copy_((reached & drawn).sum(1, dtype=torch.int32))
-    out.status.copy_(status.masked_fill(~reached, Status.OK).amax(1))
+    with writing(out.tokens, out.counts, out.status):
+        out.tokens.copy_(tokens.masked_fill(~(reached & drawn), -1))
+        out.counts.copy_((reached & drawn).sum(1, dtype=torch.int32))
+        out.status.copy_(status.masked_fill(~reached, Status.OK).amax(1))
     return out

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from ..interface.batch import Batch
-from ..interface.call import check_logits, check_logits_dtype
+from ..interface.call import check_allocated, check_logits, check_logits_dtype, outside_graph
 from ..interface.checks import check_integer
+from ..interface.gate import pass_batch, pass_logits, pass_result
 from ..interface.limits import MAX_DRAFTS, MAX_VOCAB_SIZE
 from ..interface.masks import SamplingMasks, write_masks
+from ..interface.memory import readable
 from ..interface.tensors import leading_size
 from ..interface.verification import VerifyResult
 from ..registry.selection import accelerator
@@ -38,6 +40,12 @@ def masks_from_logits(
         rows_per_request: How many slots each request gets.
         backend: Forces a backend, as in `create_sampler`.
     """
+    if torch.compiler.is_dynamo_compiling():
+        slots = {"first_rows": first_rows, "counts": counts, "rows_per_request": rows_per_request}
+        return outside_graph(
+            masks_from_logits, logits, width=width, vocab_size=vocab_size, backend=backend, **slots
+        )
+    logits, layout = pass_logits("logits", logits)
     check_logits(logits)
     check_logits_dtype(logits)
     (rows, columns), device = logits.shape, logits.device
@@ -47,6 +55,7 @@ def masks_from_logits(
     rows_per_request = check_integer("rows_per_request", rows_per_request, 1, MAX_DRAFTS + 1)
     if first_rows is not None and counts is not None:
         _check_runs(first_rows, counts, device)
+        first_rows, counts = readable("first_rows", first_rows), readable("counts", counts)
         sources = _source_rows(first_rows, counts, rows_per_request, rows)
     elif first_rows is None and counts is None and rows_per_request == 1:
         sources = torch.arange(rows, device=device)
@@ -55,14 +64,19 @@ def masks_from_logits(
     find_masks = accelerator("find_masks", device, backend) or _find_with_torch
     masks = SamplingMasks.empty(len(sources), device, vocab_size, width, rows_per_request)
     if len(sources):
+        check_allocated(masks.counts, layout)
         find_masks(logits.detach() if rows else logits.new_zeros(1, columns), sources, masks)
     return masks
 
 
 def committed_masks(batch: Batch, result: VerifyResult) -> SamplingMasks:
     """A slot for each entry of `result.tokens`, with count 0 where that entry is -1."""
-    if not isinstance(result, VerifyResult) or (masks := result.rows.masks) is None:
+    if not isinstance(result, VerifyResult) or result.rows.masks is None:
         raise ValueError("result must be a VerifyResult from a config that lists 'masks'")
+    if not torch.compiler.is_dynamo_compiling():
+        (batch, _), result = pass_batch(batch), pass_result(result)
+    masks = result.rows.masks
+    assert masks is not None
     drafts, rows = batch.drafts, len(masks.counts)
     if (
         drafts is None

@@ -1,18 +1,21 @@
 """The kernels behind the `Sampler` and `Verifier` protocols."""
 
 import os
+import threading
 import time
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ...interface.batch import Batch
-from ...interface.call import check_call
+from ...interface.call import admit_call, outside_graph
 from ...interface.config import SamplerConfig, dtype_name
+from ...interface.gate import Layout
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
-from ...interface.verification import VerifyResult, check_verify
+from ...interface.verification import VerifyResult, admit_verify
 from . import variants, workers
 from .binding import bind_core, bind_features, bind_source
 from .kernels.records import Call
@@ -28,6 +31,11 @@ class CpuSampler:
         self.device, self.config = device, config
         self._max_threads = self._threads_for(config.max_rows, max(_CORES, torch.get_num_threads()))
         self._workspace = Workspace(config, self._max_threads)
+        self._rows_for_two = max(2, 2 * LOGITS_PER_THREAD // config.vocab_size)
+        self._turn = threading.Lock()  # one call at a time has the workspace
+        # What the workspace's `Call` was last filled in for.
+        self._layout: Layout | None = None
+        self._bound: tuple[object, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuSampler, (self.device, self.config)  # a copy must not keep these addresses
@@ -40,7 +48,8 @@ class CpuSampler:
         for dtype in self.config.dtypes:
             variants.reader(dtype)
             names.append(f"scan[{dtype_name(dtype)}]")
-        self._workspace.linked_call()
+        with self._turn:
+            self._workspace.linked_call()
         names += variants.stages_for(self.config)
         workers.start(min(self._max_threads, torch.get_num_threads()) - 1)
         return WarmupReport(variants=tuple(names), seconds=time.perf_counter() - start)
@@ -48,8 +57,11 @@ class CpuSampler:
     def sample(
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
-        out = check_call(self, logits, batch, out)
-        self._draw(self._workspace.linked_call(), logits, batch, out)
+        if is_dynamo_compiling():
+            return outside_graph(self.sample, logits, batch, out=out)
+        logits, layout, batch, out = admit_call(self, logits, batch, out)
+        with self._turn:
+            self._draw(self._workspace.linked_call(), logits, layout, batch, out, None)
         return out
 
     def verify(
@@ -60,32 +72,51 @@ class CpuSampler:
         draft_logits: Tensor | None = None,
         out: VerifyResult | None = None,
     ) -> VerifyResult:
-        out = check_verify(self, logits, batch, draft_logits, out)
-        call = self._workspace.linked_call()
-        try:
-            if draft_logits is not None:
-                draft_logits = draft_logits.resolve_neg()
-                bind_source(call.proposals, draft_logits)
-                call.proposal_request_bytes = draft_logits.stride(0) * draft_logits.element_size()
-            self._draw(call, logits, batch, out.rows)
-        finally:
-            call.proposals.scan = 0
-        verdicts = call.verdicts
-        verdicts.tokens, verdicts.counts = out.tokens.data_ptr(), out.counts.data_ptr()
-        verdicts.status = out.status.data_ptr()
-        variants.kernel("accept")(address(call))
+        if is_dynamo_compiling():
+            return outside_graph(self.verify, logits, batch, draft_logits=draft_logits, out=out)
+        logits, layout, batch, draft_logits, out = admit_verify(
+            self, logits, batch, draft_logits, out
+        )
+        with self._turn:
+            call = self._workspace.linked_call()
+            self._draw(call, logits, layout, batch, out, draft_logits)
+            verdicts = call.verdicts
+            verdicts.tokens, verdicts.counts = out.tokens.data_ptr(), out.counts.data_ptr()
+            verdicts.status = out.status.data_ptr()
+            variants.kernel("accept")(address(call))
         return out
 
-    def _draw(self, call: Call, logits: Tensor, batch: Batch, out: SampleResult) -> None:
-        logits = logits.resolve_neg()  # a lazily negated view holds the wrong signs in memory
-        rows = call.rows = logits.shape[0]
-        bind_source(call.source, logits)
-        bind_core(call, batch, out)
-        if self.config.features:
-            bind_features(call, batch, out)
+    def _draw(
+        self,
+        call: Call,
+        logits: Tensor,
+        layout: Layout,
+        batch: Batch,
+        out: SampleResult | VerifyResult,
+        draft_logits: Tensor | None,
+    ) -> None:
+        rows = call.rows = layout.shape[0]
+        if layout is not self._layout:
+            self._layout = None
+            bind_source(call.source, logits)
+            self._layout = layout
+        call.source.logits = logits.data_ptr()
+        if draft_logits is None:
+            call.proposals.scan = 0
+        else:
+            bind_source(call.proposals, draft_logits)
+            call.proposal_request_bytes = draft_logits.stride(0) * draft_logits.element_size()
+        sealed = batch._seal.token, out._seal and out._seal.token  # type: ignore[attr-defined]
+        if sealed != self._bound or not sealed[1]:  # a result made for this call has no seal
+            self._bound = ()
+            by_row = out if isinstance(out, SampleResult) else out.rows
+            bind_core(call, batch, by_row)
+            if self.config.features:
+                bind_features(call, batch, by_row)
+            self._bound = sealed
         self._workspace.next_row.value = 0
         threads = 1
-        if rows > 1:
+        if rows >= self._rows_for_two:
             threads = self._threads_for(rows, min(self._max_threads, torch.get_num_threads()))
         workers.run(variants.kernel("resolve"), (address(call),), threads)
 

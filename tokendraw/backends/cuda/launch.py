@@ -63,7 +63,8 @@ def _compiled(kernel: Any, variant: Variant, index: int) -> Launch:
     """Calls the binary as torch's own compiler does: Triton's dispatch would outlast the kernel."""
     run = kernel.run  # loads it
     metadata, spec = kernel.packed_metadata, variant.spec
-    current_device, current_stream = torch.cuda.current_device, driver.active.get_current_stream
+    # What `torch.cuda.current_device` calls, once it has made sure that CUDA is initialised.
+    current_device, current_stream = torch._C._cuda_getDevice, driver.active.get_current_stream
 
     def launch(programs: int, *arguments: Any) -> None:
         if current_device() == index:

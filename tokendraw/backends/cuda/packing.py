@@ -2,7 +2,6 @@
 
 from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -10,15 +9,16 @@ from torch import Tensor
 from ...interface.batch import Batch
 from ...interface.logprobs import Logprobs
 from ...interface.masks import SamplingMasks
+from ...interface.result import SampleResult
+from ...interface.seals import derived
 from ...interface.state import RequestState
+from ...interface.verification import VerifyResult
 from ...interface.watermark import Watermark
 from .grid import Grid
 from .kernels.arguments import DraftLogits, Masks, Reports, State
 from .launch import address, address_or_null
 
 Arguments = tuple[Any, ...]
-
-_states: WeakKeyDictionary[RequestState, Arguments] = WeakKeyDictionary()
 
 
 @cache
@@ -47,11 +47,16 @@ def is_aligned(logits: Tensor, vocab_size: int) -> bool:
 
 
 def rows(batch: Batch, vocab_size: int, grid: Grid) -> Arguments:
-    settings, given = _optional(
+    return (*derived(settings, batch), vocab_size, *grid)
+
+
+def settings(batch: Batch) -> Arguments:
+    """The start of `Rows`."""
+    columns, given = _optional(
         (batch.temperature, batch.top_k, batch.top_p, batch.min_p, batch.sample_index)
     )
     by_row = address(batch.slots), address(batch.steps), address(batch.seed)
-    return (*by_row, *settings, given, batch.seed.shape[0], vocab_size, *grid)
+    return (*by_row, *columns, given, batch.seed.shape[0])
 
 
 def extras(batch: Batch) -> Arguments:
@@ -74,20 +79,42 @@ def extras(batch: Batch) -> Arguments:
 
 
 def state(tensors: RequestState | None) -> Arguments:
-    if tensors is None:
-        return _absent(State)
-    if (known := _states.get(tensors)) is None:
-        config, spills = tensors.config, tensors.spills
-        sizes = (
-            config.max_history,
-            0 if spills is None else spills.shape[1],
-            config.max_banned_sequences,
-        )
-        addresses = [
-            address_or_null(getattr(tensors, name)) for name in State._fields[: -len(sizes)]
-        ]
-        known = _states[tensors] = (*addresses, *sizes)
-    return known
+    return _absent(State) if tensors is None else derived(_state, tensors)
+
+
+def _state(tensors: RequestState) -> Arguments:
+    config, spills = tensors.config, tensors.spills
+    sizes = (
+        config.max_history,
+        0 if spills is None else spills.shape[1],
+        config.max_banned_sequences,
+    )
+    addresses = [address_or_null(getattr(tensors, name)) for name in State._fields[: -len(sizes)]]
+    return (*addresses, *sizes)
+
+
+def results(out: SampleResult | VerifyResult) -> tuple[Arguments, Arguments, Arguments]:
+    """The `Results`, `Reports` and `Masks` of the rows."""
+    by_row = out if isinstance(out, SampleResult) else out.rows
+    drawn = address(by_row.tokens), address(by_row.status)
+    return drawn, reports(by_row.logprobs), masks(by_row.masks)
+
+
+def featured(batch: Batch) -> tuple[Arguments, Arguments, Arguments]:
+    """Its `settings`, `State` and `Extras`."""
+    return settings(batch), state(batch.state), extras(batch)
+
+
+def runs(batch: Batch) -> tuple[Arguments, Arguments]:
+    """Its `Extras`, and the start of `Verdicts`."""
+    assert batch.drafts is not None and batch.drafts.first_rows is not None
+    return derived(featured, batch)[2], (address(batch.slots), address(batch.drafts.first_rows))
+
+
+def verdicts(out: VerifyResult) -> tuple[int, Arguments, Arguments]:
+    """The count of its requests, the `Results` of its rows, and its own part of `Verdicts`."""
+    drawn = address(out.rows.tokens), address(out.rows.status)
+    return out.counts.shape[0], drawn, tuple(map(address, (out.tokens, out.counts, out.status)))
 
 
 def contexts(watermark: Watermark | None) -> Arguments:

@@ -5,31 +5,35 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ...interface.batch import Batch
-from ...interface.call import check_call
+from ...interface.call import admit_call, outside_graph
 from ...interface.config import SamplerConfig
+from ...interface.gate import Layout
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
-from ...interface.verification import VerifyResult, check_verify
+from ...interface.seals import derived
+from ...interface.verification import VerifyResult, admit_verify
 from . import packing
-from .grid import Grid, spread, staggered
+from .grid import spread, staggered
 from .kernels.drafts import REQUESTS_AT_A_TIME
 from .launch import Launch, address, launcher, load
 from .spec import Spec
+from .turns import Turns
 from .variants import Key, variants
 from .workspace import Workspace
 
 _NO_FEATURES = (None,) * 6
-_MOST_LAYOUTS = 4096
+_MOST_PLANS = 4096
 
 
-class Layout(NamedTuple):
+class Plan(NamedTuple):
     """What follows from the logits' shape, strides and dtype, and is too slow to work out anew."""
 
     draw: Launch
     programs: int
-    grid: Grid
+    sizes: packing.Arguments  # the end of `Rows`
 
 
 class CudaSampler:
@@ -40,7 +44,8 @@ class CudaSampler:
         self._variants = variants(config)
         self._launchers: dict[tuple, Launch] = {}
         self._workspace = Workspace(config, self._spec, device)
-        self._layouts: dict[tuple, Layout] = {}
+        self._plans: dict[tuple, Plan] = {}
+        self._turns = Turns(device)
         self._contexts = packing.contexts(config.watermark)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,8 +60,11 @@ class CudaSampler:
     def sample(
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
-        out = check_call(self, logits, batch, out)
-        self._draw(logits, batch, out, None)
+        if is_dynamo_compiling():
+            return outside_graph(self.sample, logits, batch, out=out)
+        logits, layout, batch, out = admit_call(self, logits, batch, out)
+        with self._turns.lock:
+            self._draw(logits, layout, batch, out, None)
         return out
 
     def verify(
@@ -67,44 +75,51 @@ class CudaSampler:
         draft_logits: Tensor | None = None,
         out: VerifyResult | None = None,
     ) -> VerifyResult:
-        out = check_verify(self, logits, batch, draft_logits, out)
-        self._draw(logits, batch, out.rows, draft_logits)
-        assert batch.drafts is not None and batch.drafts.first_rows is not None
-        tensors = batch.slots, batch.drafts.first_rows, out.tokens, out.counts, out.status
-        self._launcher("accept")(
-            -(-out.tokens.shape[0] // REQUESTS_AT_A_TIME.value),
-            packing.extras(batch),
-            (address(out.rows.tokens), address(out.rows.status)),
-            (*map(address, tensors), logits.shape[0]),
+        if is_dynamo_compiling():
+            return outside_graph(self.verify, logits, batch, draft_logits=draft_logits, out=out)
+        logits, layout, batch, draft_logits, out = admit_verify(
+            self, logits, batch, draft_logits, out
         )
+        with self._turns.lock:
+            self._draw(logits, layout, batch, out, draft_logits)
+        requests, results, verdicts = derived(packing.verdicts, out)
+        extras, runs = derived(packing.runs, batch)
+        programs = -(-requests // REQUESTS_AT_A_TIME.value)
+        self._launcher("accept")(programs, extras, results, (*runs, *verdicts, layout.shape[0]))
         return out
 
-    def _draw(self, logits: Tensor, batch: Batch, out: SampleResult, drafts: Tensor | None) -> None:
-        if logits.is_neg():  # a lazily negated view holds the wrong signs in memory
-            logits = logits.resolve_neg()
-        shape, strides = logits.shape, logits.stride()
-        if not shape[0]:
+    def _draw(
+        self,
+        logits: Tensor,
+        layout: Layout,
+        batch: Batch,
+        out: SampleResult | VerifyResult,
+        drafts: Tensor | None,
+    ) -> None:
+        if not (count := layout.shape[0]):
             return
-        key = shape, strides, logits.dtype, logits.data_ptr() % 16
-        draw, programs, grid = self._layouts.get(key) or self._lay_out(key, logits)
-        rows, scratch = packing.rows(batch, self.config.vocab_size, grid), self._workspace.scratch
-        features: tuple = _NO_FEATURES
-        if self._featured:
-            drafts = None if drafts is None else drafts.resolve_neg()
-            state, extras = packing.state(batch.state), packing.extras(batch)
-            more, proposals = self._workspace.more, packing.draft_logits(drafts, logits.dtype)
-            reports = packing.reports(out.logprobs), packing.masks(out.masks)
-            features = (state, extras, more, *reports, proposals)
+        key = layout, logits.data_ptr() % 16
+        draw, programs, sizes = self._plans.get(key) or self._plan(key, logits)
+        scratch = self._workspace.scratch
+        results, reports, masks = derived(packing.results, out)
+        self._turns.follow()
+        if not self._featured:
+            rows = derived(packing.settings, batch) + sizes
+            features: tuple = _NO_FEATURES
+        else:
+            settings, state, extras = derived(packing.featured, batch)
+            rows = settings + sizes
+            more, proposals = self._workspace.more, packing.draft_logits(drafts, layout.dtype)
+            features = (state, extras, more, reports, masks, proposals)
             if self._prepared:
-                self._launcher("prepare")(shape[0], rows, state, extras, more, self._contexts)
+                self._launcher("prepare")(count, rows, state, extras, more, self._contexts)
             if drafts is not None:
                 aligned = packing.is_aligned(drafts, self.config.vocab_size)
                 weigh = self._launcher("weigh_drafts", drafts.dtype, aligned)
                 weigh(programs, proposals, rows, scratch, extras, more)
-        results = address(out.tokens), address(out.status)
-        draw(programs, (address(logits), *strides), rows, scratch, results, *features)
+        draw(programs, (address(logits), *layout.strides), rows, scratch, results, *features)
 
-    def _lay_out(self, key: tuple, logits: Tensor) -> Layout:
+    def _plan(self, key: tuple, logits: Tensor) -> Plan:
         count, vocab_size = len(logits), self.config.vocab_size
         wanted = Key("draw", logits.dtype, packing.is_aligned(logits, vocab_size))
         if count >= self._spec.bulk_rows and wanted._replace(bulk=True) in self._variants:
@@ -113,10 +128,12 @@ class CudaSampler:
         grid = spread(self.device, count, vocab_size, spec.tile)
         if wanted.bulk and not spec.watermark:  # one such program can keep memory busy alone
             grid = staggered(grid, self.device, count, vocab_size * logits.itemsize)
-        if len(self._layouts) >= _MOST_LAYOUTS:
-            self._layouts.clear()
-        layout = self._layouts[key] = Layout(self._launcher(*wanted), count * grid.parts, grid)
-        return layout
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        plan = self._plans[key] = Plan(
+            self._launcher(*wanted), count * grid.parts, (vocab_size, *grid)
+        )
+        return plan
 
     def _launcher(self, *key: object) -> Launch:
         if (launch := self._launchers.get(key)) is None:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from ...interface.batch import Batch
-from ...interface.call import check_call, check_logits
+from ...interface.call import admit_call, check_logits
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
-from ...interface.verification import VerifyResult, accept_drafts, check_verify
+from ...interface.verification import VerifyResult, accept_drafts, admit_verify
 from ...interface.watermark import Watermark
 from ..portable.chunk import Chunk, row_cost
 from ..portable.pipeline import Pipeline
@@ -62,7 +62,7 @@ class GaudiSampler:
         if out is None and "masks" in self.config.features:
             check_logits(logits)
             out = results.sample_result(len(logits), self.device, self.config)
-        out = check_call(self, logits, batch, out)
+        logits, _, batch, out = admit_call(self, logits, batch, out)
         self._fill(out, logits, batch, None)
         return out
 
@@ -77,7 +77,7 @@ class GaudiSampler:
     ) -> VerifyResult:
         if out is None and "masks" in self.config.features:
             out = results.verify_result(batch, self.config)
-        out = check_verify(self, logits, batch, draft_logits, out)
+        logits, _, batch, draft_logits, out = admit_verify(self, logits, batch, draft_logits, out)
         self._fill(out.rows, logits, batch, draft_logits)
         accept_drafts(batch, out)
         self._runtime.end_graph()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...interface.logprobs import Logprobs
 from ...interface.masks import write_masks
-from ...interface.result import SampleResult
+from ...interface.result import SampleResult, writing_to
 from ...interface.rows import RowSettings
 from .logprobs import Report
 from .scores import is_drawn
@@ -44,13 +44,14 @@ def write_outcome(outcome: Outcome, out: SampleResult, rows: slice) -> None:
     if out.masks is not None and outcome.masks is not None:
         targets = out.masks.counts, out.masks.token_ids, out.masks.packed.view(torch.int8)
         pairs += zip(targets, outcome.masks, strict=True)
-    if out.logprobs is not None and outcome.logprobs is None:
-        _blank(out.logprobs, rows)
-    elif outcome.logprobs is not None:
+    if outcome.logprobs is not None:
         fields = zip(Report._fields, outcome.logprobs, strict=True)
         pairs += [(getattr(out.logprobs, name), part) for name, part in fields if part is not None]
-    for target, part in pairs:
-        target[rows].copy_(part[: rows.stop - rows.start])
+    with writing_to(out):
+        if out.logprobs is not None and outcome.logprobs is None:
+            _blank(out.logprobs, rows)
+        for target, part in pairs:
+            target[rows].copy_(part[: rows.stop - rows.start])
 
 
 def _blank(out: Logprobs, rows: slice) -> None:

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from ...interface.batch import Batch
-from ...interface.call import check_call
+from ...interface.call import admit_call
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
 from ...interface.noise import noise_keys, token_noise
 from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
-from ...interface.verification import VerifyResult, accept_drafts, check_verify
+from ...interface.verification import VerifyResult, accept_drafts, admit_verify
 from .chunk import Chunk, split_rows
 from .filters import keep_min_p, keep_prefix, keep_top_k, keep_top_p
 from .marking import holds_float64
@@ -52,7 +52,7 @@ class PortableSampler:
     def sample(
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
-        out = check_call(self, logits, batch, out)
+        logits, _, batch, out = admit_call(self, logits, batch, out)
         self._fill(out, logits, batch, None)
         return out
 
@@ -65,7 +65,7 @@ class PortableSampler:
         draft_logits: Tensor | None = None,
         out: VerifyResult | None = None,
     ) -> VerifyResult:
-        out = check_verify(self, logits, batch, draft_logits, out)
+        logits, _, batch, draft_logits, out = admit_verify(self, logits, batch, draft_logits, out)
         self._fill(out.rows, logits, batch, draft_logits)
         return accept_drafts(batch, out)
 

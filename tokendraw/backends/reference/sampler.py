@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from ...interface.batch import Batch
-from ...interface.call import check_call
+from ...interface.call import admit_call
 from ...interface.config import SamplerConfig
 from ...interface.options import RowOptions, row_options
-from ...interface.result import SampleResult
+from ...interface.result import SampleResult, writing_to
 from ...interface.rows import RowSettings
 from ...interface.sampler import WarmupReport
-from ...interface.verification import VerifyResult, accept_drafts, check_verify
+from ...interface.verification import VerifyResult, accept_drafts, admit_verify
 from .pipeline import Pipeline
 
 # Logits taken at a time, on the devices that have float64. Any other device uses the CPU.
@@ -30,9 +30,10 @@ class ReferenceSampler:
     def sample(
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
-        out = check_call(self, logits, batch, out)
-        for pipeline in self.pipelines(logits, batch):
-            pipeline.write(out)
+        logits, _, batch, out = admit_call(self, logits, batch, out)
+        with writing_to(out):
+            for pipeline in self.pipelines(logits, batch):
+                pipeline.write(out)
         return out
 
     @torch.no_grad()
@@ -44,9 +45,10 @@ class ReferenceSampler:
         draft_logits: Tensor | None = None,
         out: VerifyResult | None = None,
     ) -> VerifyResult:
-        out = check_verify(self, logits, batch, draft_logits, out)
-        for pipeline in self.pipelines(logits, batch):
-            pipeline.write(out.rows, draft_logits)
+        logits, _, batch, draft_logits, out = admit_verify(self, logits, batch, draft_logits, out)
+        with writing_to(out.rows):
+            for pipeline in self.pipelines(logits, batch):
+                pipeline.write(out.rows, draft_logits)
         return accept_drafts(batch, out)
 
     def pipelines(self, logits: Tensor, batch: Batch) -> Iterator[Pipeline]:

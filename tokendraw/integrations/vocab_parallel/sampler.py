@@ -1,7 +1,10 @@
 """The `Sampler` protocol over one slice of the vocabulary on each rank."""
 
+import threading
 import time
+from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -9,23 +12,25 @@ from torch import Tensor
 
 from ...backends.portable.slices import TorchSlice
 from ...interface.batch import Batch
-from ...interface.call import check_call
+from ...interface.call import admit_call, outside_graph
 from ...interface.checks import check_integer
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
 from ...interface.features import EDIT_FEATURES
 from ...interface.keys import ID_BITS
-from ...interface.limits import MAX_LOGPROBS
-from ...interface.result import SampleResult
+from ...interface.limits import MAX_COUNTER, MAX_LOGPROBS
+from ...interface.result import SampleResult, writing_to
 from ...interface.sampler import WarmupReport
 from ...interface.tensors import concrete_device
 from ...registry.selection import select_backend
+from .agreement import agree, config_facts, refuse, row_keys
 from .filters import apply_filters
-from .ranks import Ranks, Traffic
+from .ranks import RankError, Ranks, Traffic
 from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
 
 _REFUSED = frozenset({"masks", "processors", "rejection", "speculation", "vllm_logprobs"})
+_HOST = torch.device("cpu")
 _SHIFTS = frozenset({"penalties", "bias", "dry"})
 _BITS_IN_FLOAT32 = {torch.bfloat16: 16, torch.float16: 19, torch.float32: 32}
 
@@ -43,6 +48,8 @@ class VocabParallelSampler:
         max_top_k: With a number, the ranks exchange that many candidates and search for no
             cut-off, which is much cheaper. A row that would need a search is then INVALID.
         backend: As in `create_sampler`.
+        check_ranks: Before each draw, compare the ranks' rows, dtypes and keys in one more small
+            collective on the host. A group that takes no CPU tensors, as NCCL alone, cannot.
 
     Raises `BackendError` for a feature that it lacks, and `ValueError` if the ranks disagree.
     """
@@ -56,27 +63,45 @@ class VocabParallelSampler:
         columns: int | None = None,
         max_top_k: int | None = None,
         backend: str | None = None,
+        check_ranks: bool = True,
     ) -> None:
-        if not isinstance(config, SamplerConfig):
-            raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
-        if refused := sorted(_REFUSED.intersection(config.features)):
-            raise BackendError(f"vocabulary-parallel sampling lacks the features {refused}")
-        if max_top_k is not None:
-            max_top_k = check_integer("max_top_k", max_top_k, 1, MAX_LOGPROBS)
-        self.device, self.config, self._max_top_k = concrete_device(device), config, max_top_k
-        device, ranks = self.device, Ranks(group)
-        chosen = select_backend(device, config, backend=backend)
+        device = self.device = concrete_device(device)
+        try:
+            _check_config(config)
+            if max_top_k is not None:
+                max_top_k = check_integer("max_top_k", max_top_k, 1, MAX_LOGPROBS)
+            if columns is not None:
+                columns = check_integer("columns", columns, 0, MAX_COUNTER)
+            chosen = select_backend(device, config, backend=backend)
+            facts = config_facts(config, device)
+        except (ValueError, BackendError):
+            if dist.is_initialized() and dist.get_rank(group) >= 0:
+                refuse(Ranks(group), device)
+            raise
+        self.config, self._max_top_k = config, max_top_k
+        ranks = self._ranks = Ranks(group)
+        # Each backend has its own unit of mass.
+        facts |= {"max_top_k": max_top_k, "backend": chosen.name, "check_ranks": bool(check_ranks)}
+        even = -(-config.vocab_size // ranks.count)
+        widths = agree(ranks, device, facts, even if columns is None else columns)
+        own = self._own = Slice.among(widths, ranks.own, config.vocab_size)
+        self._compares = check_ranks and ranks.count > 1 and ranks.reach_the_host
+        self._turn, self._midway = threading.Lock(), False
         create = TorchSlice if config.has_own_prf or chosen.slices is None else chosen.slices
-        setup = {**vars(config), "watermark": bool(config.watermark), "max_top_k": max_top_k}
-        setup["backend"] = chosen.name  # each has its own unit of mass
-        self._ranks = ranks
-        own = self._own = Slice.agree(ranks, device, config.vocab_size, columns, str(setup))
         self._edited = self._reported = create(device, config, own.start, own.stop)
         features = set(config.features)
         if "logprobs" in features and config.logprobs_mode == "raw" and features & EDIT_FEATURES:
             unedited = replace(config, features=features & {"logprobs", "entropy"}, watermark=None)
             self._reported = create(device, unedited, own.start, own.stop)
-        ranks.traffic = Traffic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_turn"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_compares": False, "_midway": False} | state, _turn=threading.Lock())
+
+    def __copy__(self) -> "VocabParallelSampler":
+        return deepcopy(self, {id(self.config): self.config})  # with scratch memory of its own
 
     @property
     def traffic(self) -> Traffic:
@@ -99,13 +124,39 @@ class VocabParallelSampler:
 
         Columns past the slice are padding. Raises `RankError` if another rank is lost.
         """
+        if torch.compiler.is_dynamo_compiling():
+            return outside_graph(self.sample, logits, batch, out=out)
+        if self._turn.locked():  # waiting could put two calls in another order on each rank
+            raise RuntimeError("another thread is in this sampler; give each its own, and a group")
+        with self._turn:
+            if self._midway:
+                raise RankError("a call was cut short on this rank; make a new group and sampler")
+            logits, batch, out = self._admit(logits, batch, out)
+            self._ranks.traffic = Traffic()
+            if len(logits):
+                self._midway = self._ranks.count > 1
+                with writing_to(out):
+                    self._draw(logits.detach(), batch, out)
+                self._midway = False
+        return out
+
+    def _admit(
+        self, logits: Tensor, batch: Batch, out: SampleResult | None
+    ) -> tuple[Tensor, Batch, SampleResult]:
+        ranks, own = self._ranks, self._own
+        try:
+            logits, _, batch, out = admit_call(self, own.of(logits, ranks), batch, out, own.width)
+        except ValueError:
+            if self._compares:
+                refuse(ranks, _HOST)
+            raise
+        if self._compares:
+            facts = {"rows": len(logits), "dtype": logits.dtype, "watermark keys": row_keys(batch)}
+            agree(ranks, _HOST, facts)
+        return logits, batch, out
+
+    def _draw(self, logits: Tensor, batch: Batch, out: SampleResult) -> None:
         config, ranks, operations = self.config, self._ranks, self._edited
-        logits = self._own.of(logits, ranks)
-        stand_in = logits.new_empty(()).expand(len(logits), config.vocab_size)
-        out = check_call(self, stand_in, batch, out)
-        ranks.traffic = Traffic()
-        if not len(logits):
-            return out
         operations.scan(logits, batch)
         lists = ranks.gather(operations.likeliest(self._max_top_k or 1))
         support = operations.join(lists, out.status)
@@ -125,4 +176,10 @@ class VocabParallelSampler:
             window = support.window if config.logprobs_mode == "processed" else None
             self._reported.report(ranks.gather(self._reported.describe(out, window)), out)
             ranks.add(out.logprobs.rank)
-        return out
+
+
+def _check_config(config: SamplerConfig) -> None:
+    if not isinstance(config, SamplerConfig):
+        raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
+    if refused := sorted(_REFUSED.intersection(config.features)):
+        raise BackendError(f"vocabulary-parallel sampling lacks the features {refused}")

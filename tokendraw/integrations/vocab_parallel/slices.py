@@ -1,17 +1,13 @@
 """Which ids a rank holds, and its logits out of whatever the caller passes."""
 
-import zlib
 from dataclasses import dataclass
 from itertools import accumulate
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from ...interface.call import check_logits
-from ...interface.checks import check_integer
-from ...interface.limits import MAX_COUNTER
 from .ranks import Ranks
 
 
@@ -24,20 +20,12 @@ class Slice:
     bounds: tuple[int, ...]  # where each rank's ids begin, and then vocab_size
 
     @classmethod
-    def agree(
-        cls, ranks: Ranks, device: torch.device, vocab_size: int, columns: int | None, setup: str
-    ) -> "Slice":
-        """Lay the ranks' columns end to end. Raises on all ranks if their `setup` differs."""
-        if columns is None:
-            columns = -(-vocab_size // ranks.count)
-        mine = [check_integer("columns", columns, 0, MAX_COUNTER), zlib.crc32(setup.encode())]
-        widths, setups = ranks.gather(torch.tensor([mine], device=device))[:, 0].T.tolist()
-        if len(set(setups)) > 1:
-            raise ValueError(f"the ranks were given different settings; this one has {setup}")
+    def among(cls, widths: list[int], own: int, vocab_size: int) -> "Slice":
+        """Lay the ranks' columns end to end."""
         if sum(widths) < vocab_size:
             raise ValueError(f"the ranks' columns, {widths}, fall short of vocab_size={vocab_size}")
         bounds = tuple(min(end, vocab_size) for end in accumulate(widths, initial=0))
-        start, stop = bounds[ranks.own : ranks.own + 2]
+        start, stop = bounds[own : own + 2]
         return cls(start, stop, bounds) if start < stop else cls(0, 0, bounds)
 
     @property
@@ -45,7 +33,7 @@ class Slice:
         return self.stop - self.start
 
     def of(self, logits: Tensor, ranks: Ranks) -> Tensor:
-        """This rank's logits as a plain tensor, with any padding."""
+        """This rank's logits with any padding."""
         check_logits(logits)
         if isinstance(logits, DTensor):
             logits = self._local(logits, ranks)
@@ -54,7 +42,7 @@ class Slice:
                 f"logits have {logits.shape[1]} columns, but this rank holds {self.width} ids; "
                 "create the sampler with the `columns` that it has"
             )
-        return logits.detach().resolve_neg()  # a negated view holds the wrong signs in memory
+        return logits
 
     def _local(self, logits: DTensor, ranks: Ranks) -> Tensor:
         mesh, placements = logits.device_mesh, logits.placements

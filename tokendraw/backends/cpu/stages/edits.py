@@ -100,7 +100,8 @@ def read_edited(row_address: int, first_group: int, length: int) -> int:
         values = advance(opened, (group - first_group) * GROUP)
         logits = load(values, 0) if edits.forced == NO_TOKEN else full(0, np.float32)
         if kinds & BIASED:
-            logits = logits + load(edits.bias, group * GROUP)
+            bias = load(edits.bias, group * GROUP)
+            logits = where(bias == -np.inf, -np.inf, logits + bias)  # a ban, even of +inf or NaN
         if kinds & COUNTED:
             logits = _penalise(draw, group, logits)
         store(values, 0, logits)

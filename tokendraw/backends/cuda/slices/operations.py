@@ -18,6 +18,7 @@ from ..grid import spread
 from ..kernels.arguments import Rows
 from ..launch import Launch, address, address_or_null, launcher, load
 from ..spec import Spec
+from ..turns import Turns
 from ..variants import Variant, commit_variant
 from ..workspace import Workspace
 from .arguments import Task
@@ -41,6 +42,7 @@ class CudaSlice:
         heated, raw = temperature_first(config.order), config.logprobs_mode == "raw"
         self._part = start, stop, int(heated), int(raw), config.max_logprobs, address(self._seeds)
         self._launchers: dict[tuple[torch.dtype, bool], dict[str, Launch]] = {}
+        self._turns = Turns(device)
         self._contexts = packing.contexts(config.watermark)
 
     def __reduce__(self) -> tuple[Any, ...]:  # a copy must not keep these addresses
@@ -90,6 +92,7 @@ class CudaSlice:
         self._logits = address(logits), *logits.stride()
         self._rows = packing.rows(batch, self._config.vocab_size, grid)
         self._edits = packing.state(batch.state), packing.extras(batch), self._workspace.more
+        self._turns.follow()
         self._prepare("prepare")
         self._run("scan", Task(), parts=grid.parts)
 

@@ -1,15 +1,24 @@
 """The sampler of the backend `gaudi-emulated`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ....interface.batch import Batch
 from ....interface.config import SamplerConfig
+from ....interface.gate import pass_batch
+from ....interface.memory import readable
 from ....interface.result import SampleResult
 from ....interface.sampler import WarmupReport
 from ....interface.verification import VerifyResult
 from ..sampler import GaudiSampler
 from .device import Emulation
+
+
+def _unwrapped(name: str, given: Any) -> Any:
+    """Waiting for a collective is the caller's work, which the device's table does not list."""
+    return readable(name, given) if isinstance(given, Tensor) else given
 
 
 class EmulatedSampler:
@@ -32,6 +41,7 @@ class EmulatedSampler:
     def sample(
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
+        logits, batch = _unwrapped("logits", logits), pass_batch(batch)[0]
         with self.emulation:
             return self._sampler.sample(logits, batch, out=out)
 
@@ -44,5 +54,7 @@ class EmulatedSampler:
         draft_logits: Tensor | None = None,
         out: VerifyResult | None = None,
     ) -> VerifyResult:
+        logits, batch = _unwrapped("logits", logits), pass_batch(batch)[0]
+        draft_logits = _unwrapped("draft_logits", draft_logits)
         with self.emulation:
             return self._sampler.verify(logits, batch, draft_logits=draft_logits, out=out)
