@@ -424,7 +424,8 @@ def test_a_pipeline_gives_each_prompt_its_seed_in_any_batches(pipeline):
 def test_a_pipeline_takes_our_settings_and_hands_on_the_logprobs(pipeline):
     ours = {"allowed_token_ids": [7], "logprobs": 0, "logprobs_mode": "processed"}
     (answer,) = pipeline("t5", return_full_text=False, **ours)
-    assert (answer["generated_text"].split(), answer["logprobs"]) == (["t7"] * 6, [0] * 6)
+    assert answer["generated_text"].split() == ["t7"] * 6
+    assert answer["logprobs"] in ([0] * 6, [[0] * 6])  # older pipelines keep the rows' axis
 
 
 def test_disable_brings_beam_search_back(model):

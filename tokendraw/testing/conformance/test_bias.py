@@ -1,3 +1,5 @@
+from math import inf, nan
+
 import pytest
 import torch
 
@@ -34,3 +36,11 @@ def test_a_bias_is_not_rounded_to_the_dtype_of_the_logits(subject):
     engine = Engine(subject)
     logits = engine.row([256, 256]).to(subject.model_dtype)
     engine.expect_effect(logits, [0, 0.25], logit_bias={1: 0.25})
+
+
+def test_a_bias_of_minus_infinity_is_a_ban_and_hides_a_nan_and_an_infinity(subject):
+    engine, bans = Engine(subject), {0: -inf, "1": False}
+    for logits in [9, 8, 1, 0], [nan, inf, 1, 0]:
+        engine.expect_effect(logits, {2: 1, 3: 0}, logit_bias=bans)
+        engine.expect_effect(logits, {2: 0}, logit_bias=bans, temperature=0)
+        engine.expect_kept(logits, {2, 3}, logit_bias=bans, top_k=2)
