@@ -169,11 +169,11 @@ def check_engine(llm, args):
     requests = requests_of.REQUESTS + ([] if args.drafts else requests_of.NOT_WITH_DRAFTS)
     if args.runner == "v2":
         assisted, requests = list(requests_of.ASSISTED), requests + requests_of.V2_REQUESTS
-        if args.masks:  # vLLM then refuses custom processors
-            assisted = [request for request in assisted if "extra_args" not in request[1]]
         if args.drafts and not args.named_with_drafts:
             requests = [r for r in requests if "logprob_token_ids" not in r[1]]
         (requests if args.mode.startswith("raw") else assisted).append(requests_of.THINKER)
+        if args.masks:  # vLLM refuses processors then, and shows a forced token's rivals as kept
+            assisted = assisted[:-2]
         assisted_steps()
     check("together", requests)
     check("in reverse order, and preempted", requests[::-1], preempt_at=7)

@@ -47,7 +47,7 @@ class Requests:
         self._featured, self._has_history = np.zeros((2, slots), np.bool_)
         self._logprobs = np.full(slots, -1)
         self._shortest, self._longest = np.zeros(slots, np.int64), np.full(slots, _ENDLESS)
-        self._drafts = torch.zeros(slots, config.max_drafts, dtype=torch.int64, device=device)
+        self._drafts = torch.zeros(slots * config.max_drafts, dtype=torch.int64, device=device)
         self._statuses = torch.zeros(slots, dtype=torch.int32, device=device)
         self._latest: tuple[bytes, Needs] | None = None
 
@@ -78,12 +78,11 @@ class Requests:
 
     def commit(self, needs: Needs, slots: np.ndarray, tokens: Tensor, counts: Tensor) -> None:
         """Append what vLLM will append. A slot is -1 where a prefill is unfinished."""
-        verified = tokens.shape[1] > 1
-        key = slots.tobytes(), verified
+        requests, width = tokens.shape
+        key, verified = (slots.tobytes(), width), width > 1
         if needs.commit is None or needs.commit[0] != key:
-            drafts = self._drafts[: len(slots)] if verified else None
-            batch = self._table.batch(slots.tolist(), drafts=drafts)
-            needs.commit = key, batch, self._statuses[: len(slots)]
+            drafts = self._drafts[: requests * (width - 1)].view(requests, -1) if verified else None
+            needs.commit = key, self._table.batch(slots, drafts=drafts), self._statuses[:requests]
         _, batch, status = needs.commit  # vLLM goes on after a failed row, with its token 0
         if verified:
             rows = SampleResult(tokens=batch.steps[:0], status=status[:0])

@@ -14,6 +14,14 @@ def patch(module: Any) -> None:
     module.RejectionSampler = TokendrawRejectionSampler
     runner_class = module.GPUModelRunner
     profile_run, dummy_sampler_run = runner_class.profile_run, runner_class._dummy_sampler_run
+    sample = runner_class.sample
+
+    @wraps(sample)
+    def sample_and_commit(runner: Any, hidden_states: Any, input_batch: Any, *rest: Any) -> Any:
+        sampled = sample(runner, hidden_states, input_batch, *rest)
+        if isinstance(runner.sampler, TokendrawSampler):
+            runner.sampler.commit(input_batch, sampled[0])
+        return sampled
 
     @wraps(profile_run)
     def prepare_and_profile(runner: Any, *args: Any, **kwargs: Any) -> None:
@@ -32,5 +40,6 @@ def patch(module: Any) -> None:
             finally:
                 sampler.always_assisted = False
 
+    runner_class.sample = sample_and_commit
     runner_class.profile_run = prepare_and_profile
     runner_class._dummy_sampler_run = run_both_kinds_of_step

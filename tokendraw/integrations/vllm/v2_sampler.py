@@ -76,23 +76,27 @@ class TokendrawSampler(AssistedSampler):
         if self._own is None:
             return assisted(logits, input_batch)
         requests, step = self._own
-        slots, prefill_lens = input_batch.idx_mapping_np, self.req_states.prefill_len
-        needs, ours = requests.needs(slots), step.fits(logits) and not self.always_assisted
+        needs = requests.needs(input_batch.idx_mapping_np)
+        ours = step.fits(logits) and not self.always_assisted
         if ours and needs.lengths is not None:
-            lengths = input_batch.seq_lens_cpu_upper_bound.numpy()[: len(slots)]
+            lengths = _lengths(input_batch)
             ours = ((needs.lengths[0] <= lengths) & (lengths <= needs.lengths[1])).all()
-        if ours:
-            verifies = verifier is not None
-            outputs = step(logits, input_batch, prefill_lens.gpu, needs, verifies, invalid_drafts)
-            output = self._as_vllm_output(outputs, logits, input_batch, verifier)
-        else:
-            output = assisted(logits, input_batch)
-        if needs.has_history:
+        if not ours:
+            return assisted(logits, input_batch)
+        prefill_lens, verifies = self.req_states.prefill_len.gpu, verifier is not None
+        outputs = step(logits, input_batch, prefill_lens, needs, verifies, invalid_drafts)
+        return self._as_vllm_output(outputs, logits, input_batch, verifier)
+
+    def commit(self, input_batch: Any, output: SamplerOutput) -> None:
+        """Append a step's tokens. It is the whole batch's, where ranks may have shared it out."""
+        if self._own is None:
+            return
+        requests, slots = self._own[0], input_batch.idx_mapping_np
+        if (needs := requests.needs(slots)).has_history:
             if input_batch.has_prefill:
-                lengths = input_batch.seq_lens_cpu_upper_bound.numpy()[: len(slots)]
-                slots = np.where(lengths < prefill_lens.np[slots], -1, slots)
+                unfinished = _lengths(input_batch) < self.req_states.prefill_len.np[slots]
+                slots = np.where(unfinished, -1, slots)
             requests.commit(needs, slots, output.sampled_token_ids, output.num_sampled)
-        return output
 
     def is_watermarked(self, params: Any) -> bool:
         return False
@@ -184,6 +188,11 @@ class TokendrawSampler(AssistedSampler):
     def _note_editor(self, editor: object, took_it_on: object, _: object) -> None:
         if took_it_on:
             self._editors.append(editor)
+
+
+def _lengths(input_batch: Any) -> np.ndarray:
+    """Exact in a prefill. Later they count drafts that the device may have turned down."""
+    return input_batch.seq_lens_cpu_upper_bound.numpy()[: input_batch.num_reqs]
 
 
 def _observe(owner: Any, note: Callable[[Any, Any, dict[str, Any]], None]) -> None:

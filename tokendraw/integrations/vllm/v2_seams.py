@@ -42,6 +42,8 @@ V2 = (
         f"{_RUNNER}.sample_tokens",
         "other tokens than the sampler's may be appended",
         has=(
+            "sampler_output, num_sampled, num_rejected = "
+            "self.sample(hidden_states, input_batch, grammar_output)",
             "self.postprocess_sampled(input_batch.idx_mapping, sampler_output.sampled_token_ids, "
             "num_sampled, num_rejected, ...)",
         ),
