@@ -143,8 +143,16 @@ def test_it_runs_from_a_read_only_package_whatever_state_the_cache_is_in(package
     assert indexes
 
     for index in indexes:
-        index.write_bytes(index.read_bytes()[:40])
+        index.write_bytes(b"I am no index\n")
     assert compiles_in_new_process(package)
+
+    for data in home.rglob("*.nbc"):  # it still unpickles, and its machine code is gone
+        content = bytearray(data.read_bytes())
+        start = content.index(b"\x7fELF") + 64 if b"\x7fELF" in content else len(content) // 2
+        content[start : start + 256] = bytes(256)
+        data.write_bytes(content)
+    assert compiles_in_new_process(package)
+    assert not compiles_in_new_process(package)
 
     shutil.rmtree(home)
     home.touch()

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -36,6 +37,7 @@ class CpuSampler:
         # What the workspace's `Call` was last filled in for.
         self._layout: Layout | None = None
         self._bound: tuple[object, ...] = ()
+        _samplers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuSampler, (self.device, self.config)  # a copy must not keep these addresses
@@ -122,3 +124,16 @@ class CpuSampler:
 
     def _threads_for(self, rows: int, available: int) -> int:
         return max(1, min(available, rows, rows * self.config.vocab_size // LOGITS_PER_THREAD))
+
+
+_samplers: WeakSet[CpuSampler] = WeakSet()
+
+
+def _renew_locks() -> None:
+    """After a fork, a lock may belong to a thread that no longer exists."""
+    for sampler in _samplers:
+        sampler._turn = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

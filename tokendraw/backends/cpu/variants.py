@@ -4,23 +4,17 @@ There is one resolver, one reader for each dtype, and one function for each opti
 call each other by address, so none depends on which others exist. All else is a run-time value.
 """
 
-import hashlib
-import inspect
-import pickle
 from collections.abc import Callable, Collection
 from functools import cache
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numba
 import torch
 
-from ... import interface
 from ...interface.config import SamplerConfig, dtype_name
 from ...interface.features import EDIT_FEATURES, HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES
-from . import kernels, slices, stages
+from .cache import compile_cached
 from .kernels.entry import sample_rows
-from .kernels.native import OPTIONS
 from .kernels.scan import FORMATS, reader_source
 from .stages.accept import accept
 from .stages.admit import admit
@@ -61,9 +55,6 @@ _STAGES: dict[str, tuple[Callable[..., int], Collection[str]]] = {
     "masks": (write_mask, ["masks"]),
     "append": (append_token, HISTORY_FEATURES),
 }
-
-# No writable folder, a full disk, or a damaged file.
-_CACHE_FAULTS = (RuntimeError, OSError, EOFError, pickle.UnpicklingError)
 
 
 class Reader(NamedTuple):
@@ -111,26 +102,3 @@ def reader(dtype: torch.dtype) -> Reader:
         scan=compile_cached(numba.cfunc, scan, f"scan_{name}"),
         read=compile_cached(numba.cfunc, read, f"read_{name}"),
     )
-
-
-def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **options: bool) -> Any:
-    # numba names cache files after the function, and watches only the file that defines it.
-    function.__qualname__ = f"{name}_{_source_digest()}"
-    source = inspect.signature(function)
-    result = numba.void if source.return_annotation is None else numba.int64
-    signature = result(*[numba.int64] * len(source.parameters))
-    try:
-        return compiler(signature, cache=True, **OPTIONS, **options)(function)
-    except _CACHE_FAULTS:
-        return compiler(signature, **OPTIONS, **options)(function)
-
-
-@cache
-def _source_digest() -> str:
-    """Changes with any code or constant that the kernels can take in."""
-    digest = hashlib.sha256()
-    for package in (kernels, slices, stages, interface):
-        for file in sorted(files(package).iterdir(), key=lambda file: file.name):
-            if file.name.endswith(".py"):
-                digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]

@@ -2,11 +2,11 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 from torch import Tensor
@@ -107,8 +107,7 @@ def _interpreted(variant: Variant) -> Launch:
             )
             for record, values in zip(variant.records.values(), arguments, strict=True)
         ]
-        with _interpreting, warnings.catch_warnings(), torch.inference_mode():
-            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about infinities and NaN
+        with _interpreting, np.errstate(all="ignore"), torch.inference_mode():
             KERNELS[variant.kernel][(programs,)](*records, variant.spec)
 
     return launch

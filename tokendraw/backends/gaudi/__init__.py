@@ -59,6 +59,10 @@ def _create_emulated(device: torch.device, config: SamplerConfig) -> Sampler:
     return EmulatedSampler(device, config)
 
 
+def _probe_emulation(device: torch.device) -> None:
+    return None
+
+
 def _commit(commit: Commit) -> None:
     from .commit import commit_as_one_graph
 
@@ -79,7 +83,7 @@ def tokendraw_backends() -> list[Backend]:
         name="gaudi-emulated",
         device_types=("cpu",),
         priority=0,
-        probe=lambda device: None,
+        probe=_probe_emulation,
         create=_create_emulated,
         features=features,
         commit=_commit_emulated,

@@ -1,7 +1,10 @@
 """The `Sampler` for Gaudi: a fixed sequence of graphs for each bucket of rows."""
 
+import threading
 import time
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,6 +51,10 @@ class GaudiSampler:
         with torch.inference_mode(False):
             self._ranges = float_ranges(device)
         self._runtime.end_graph()
+        self._turn = threading.Lock()  # one call at a time has the staging buffers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.device, self.config)  # a copy gets buffers of its own
 
     def warmup(self) -> WarmupReport:
         """Run every stage at every bucket, with a table's `batch` and `commit` around them."""
@@ -63,7 +70,8 @@ class GaudiSampler:
             check_logits(logits)
             out = results.sample_result(len(logits), self.device, self.config)
         logits, _, batch, out = admit_call(self, logits, batch, out)
-        self._fill(out, logits, batch, None)
+        with nullcontext() if torch.compiler.is_compiling() else self._turn:
+            self._fill(out, logits, batch, None)
         return out
 
     @torch.no_grad()
@@ -78,7 +86,8 @@ class GaudiSampler:
         if out is None and "masks" in self.config.features:
             out = results.verify_result(batch, self.config)
         logits, _, batch, draft_logits, out = admit_verify(self, logits, batch, draft_logits, out)
-        self._fill(out.rows, logits, batch, draft_logits)
+        with nullcontext() if torch.compiler.is_compiling() else self._turn:
+            self._fill(out.rows, logits, batch, draft_logits)
         accept_drafts(batch, out)
         self._runtime.end_graph()
         return out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import wraps
 from typing import TYPE_CHECKING
 
 from ...interface.backend import ANY_DEVICE, Backend
@@ -40,7 +41,12 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
 
 def unless_own_prf(create: Create) -> Create:
     """For a backend of compiled kernels: a config with a user's `prf` gets this sampler instead."""
-    return lambda device, config: (_create if config.has_own_prf else create)(device, config)
+
+    @wraps(create)  # pickle finds it by the name that it takes over
+    def chosen(device: torch.device, config: SamplerConfig) -> Sampler:
+        return (_create if config.has_own_prf else create)(device, config)
+
+    return chosen
 
 
 @hookimpl

@@ -29,8 +29,11 @@ def keep_top_n_sigma(logits: Tensor, settings: RowSettings, reals: Tensor) -> Te
 
 def keep_typical_p(logits: Tensor, settings: RowSettings, reals: Tensor, search: Search) -> Tensor:
     share, level = reals[:, Real.TYPICAL_P, None], levels(logits, settings)
-    logprobs, weights = normalise(level), fixed_masses(level)
-    nearness = -(logprobs + entropy(logprobs)).abs()
+    # A token's surprise is as far from the entropy as its level is from the mean level. Levels
+    # keep the small differences that adding the logarithm of the total would round away.
+    masses, weights = level.exp(), fixed_masses(level)
+    mean = row_sum((masses * level).masked_fill(masses == 0, 0)) / row_sum(masses)
+    nearness = -(level - mean).abs()
     limit = (total(weights) * share * TOP_P_MARGIN).clamp(min=LEAST_WEIGHT)
     nearest = nearness.amax(1, keepdim=True)
     cutoff = torch.where(share == 0, nearest, search(nearness, weights, limit))

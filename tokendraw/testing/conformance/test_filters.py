@@ -33,6 +33,11 @@ def test_typical_p_keeps_equally_typical_tokens_together(subject):
     Engine(subject).expect_kept([log(2), *[0] * 8], range(1, 9), typical_p=0.15)
 
 
+@pytest.mark.parametrize("logits", [[3.0180755, 3.0175579], [-20.0, -20.00002]])
+def test_typical_p_tells_nearly_equal_tokens_apart(subject, logits):
+    Engine(subject).expect_kept(logits, {0}, typical_p=0.23)
+
+
 def test_epsilon_drops_tokens_below_its_probability_but_never_the_first(subject):
     engine = Engine(subject)
     engine.expect_kept(_LOGITS, {130, 3, 64}, epsilon_cutoff=0.11)

@@ -81,5 +81,8 @@ def _draw_token(call: Call, draw: Draw) -> int:
         token = invoke(stages.watermark, call, draw)
     elif call.proposals.scan:
         token = invoke(stages.rejection, call, draw)
-    draw.drawn, draw.token = True, resolve(draw) if token == NO_TOKEN else token
+    token = resolve(draw) if token == NO_TOKEN else token
+    if not 0 <= token < raw.vocab_size:  # as when another thread writes to the logits meanwhile
+        return _INVALID
+    draw.drawn, draw.token = True, token
     return _OK

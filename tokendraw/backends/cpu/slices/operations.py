@@ -18,6 +18,7 @@ from ....interface.result import SampleResult
 from ....interface.slices import Search, Stage, Support, Total, pack_stages
 from .. import variants, workers
 from ..binding import bind_core, bind_features, bind_source, data
+from ..cache import compile_cached
 from ..kernels.records import Call, Draw
 from ..kernels.structs import address
 from ..sampler import LOGITS_PER_THREAD
@@ -32,8 +33,8 @@ _UNUSED = {"logprobs", "entropy", "orders"}  # their stages are not called
 @cache
 def _compiled() -> tuple[Any, Any]:
     return (
-        variants.compile_cached(numba.njit, run_task, "slices", nogil=True),
-        variants.compile_cached(numba.cfunc, read_slice, "read_slice"),
+        compile_cached(numba.njit, run_task, "slices", nogil=True),
+        compile_cached(numba.cfunc, read_slice, "read_slice"),
     )
 
 

@@ -1,5 +1,6 @@
 """The sampler of the backend `gaudi-emulated`."""
 
+import threading
 from typing import Any
 
 import torch
@@ -32,9 +33,13 @@ class EmulatedSampler:
         self.emulation = Emulation.current() or Emulation()
         with self.emulation:
             self._sampler = GaudiSampler(device, config)
+        self._turn = threading.Lock()  # an emulation serves one thread at a time
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EmulatedSampler, (self.device, self.config)
 
     def warmup(self) -> WarmupReport:
-        with self.emulation:
+        with self._turn, self.emulation:
             return self._sampler.warmup()
 
     @torch.compiler.disable
@@ -42,7 +47,7 @@ class EmulatedSampler:
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
         logits, batch = _unwrapped("logits", logits), pass_batch(batch)[0]
-        with self.emulation:
+        with self._turn, self.emulation:
             return self._sampler.sample(logits, batch, out=out)
 
     @torch.compiler.disable
@@ -56,5 +61,5 @@ class EmulatedSampler:
     ) -> VerifyResult:
         logits, batch = _unwrapped("logits", logits), pass_batch(batch)[0]
         draft_logits = _unwrapped("draft_logits", draft_logits)
-        with self.emulation:
+        with self._turn, self.emulation:
             return self._sampler.verify(logits, batch, draft_logits=draft_logits, out=out)

@@ -1,0 +1,63 @@
+"""Compiles through numba's disk cache, and keeps damaged files in it from being loaded."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+from ... import interface
+from . import kernels, slices, stages
+from .kernels.native import OPTIONS
+
+
+def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **options: bool) -> Any:
+    # numba names cache files after the function, and watches only the file that defines it.
+    stem = function.__qualname__ = f"{name}_{_source_digest()}"
+    source = inspect.signature(function)
+    result = numba.void if source.return_annotation is None else numba.int64
+    signature = result(*[numba.int64] * len(source.parameters))
+    try:
+        folder = Path(FunctionCache(function).cache_path)
+        # numba would run whatever bytes a file holds, so a checksum stands beside the files.
+        record = folder / f"{stem}.sha256"
+        recorded = record.read_bytes() if record.exists() else b""
+        if recorded != _checksum(folder, stem):
+            for file in _files(folder, stem):
+                file.unlink(missing_ok=True)
+        compiled = compiler(signature, cache=True, **OPTIONS, **options)(function)
+    except Exception:  # no writable folder, a full disk, or a file that changed meanwhile
+        return compiler(signature, **OPTIONS, **options)(function)
+    with suppress(OSError):
+        if (checksum := _checksum(folder, stem)) != recorded:
+            record.write_bytes(checksum)
+    return compiled
+
+
+def _files(folder: Path, stem: str) -> list[Path]:
+    """A function's index files and data files."""
+    return sorted(folder.glob(f"*.{stem}-*.nb[ic]"))
+
+
+def _checksum(folder: Path, stem: str) -> bytes:
+    digest = hashlib.sha256()
+    for file in _files(folder, stem):
+        digest.update(file.name.encode() + file.read_bytes())
+    return digest.hexdigest().encode()
+
+
+@cache
+def _source_digest() -> str:
+    """Changes with any code or constant that the kernels can take in."""
+    digest = hashlib.sha256()
+    for package in (kernels, slices, stages, interface):
+        for file in sorted(files(package).iterdir(), key=lambda file: file.name):
+            if file.name.endswith(".py"):
+                digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
