@@ -9,8 +9,8 @@ import torch
 
 import tokendraw
 from tokendraw import RequestTable, SamplerConfig, SampleResult, SamplingParams
-from tokendraw.interface import admission, commit
-from tokendraw.requests import records, storage
+from tokendraw.interface import admission, commit, state_layout
+from tokendraw.requests import records
 
 
 def test_a_history_of_a_million_tokens_and_a_bias_on_every_token():
@@ -66,7 +66,7 @@ def test_a_request_that_does_not_fit_is_refused_and_takes_no_slot(settings, prom
 
 def test_counts_of_two_bytes_stay_right_as_they_overflow_and_run_dry(monkeypatch):
     """The width shrinks to three bits here, or a count would take 16,384 commits to run dry."""
-    for module in (admission, commit, records, storage):
+    for module in (admission, commit, records, state_layout):
         monkeypatch.setattr(module, "COUNT_MASK", 7, raising=False)
         monkeypatch.setattr(module, "SPILL", 4, raising=False)
     config = SamplerConfig(vocab_size=3, max_requests=2, max_history=200, features=["penalties"])

@@ -10,6 +10,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .limits import GROUP
@@ -65,8 +66,8 @@ class SlotTensors(NamedTuple):
     min_p: Tensor
     top_k: Tensor
     sample_index: Tensor
-    logprobs: Tensor | None
-    logprob_token_ids: Tensor | None
+    logprobs: Tensor | None = None
+    logprob_token_ids: Tensor | None = None
 
 
 class Admissions(NamedTuple):
@@ -83,6 +84,7 @@ class Admissions(NamedTuple):
     state: RequestState | None
 
 
+@torch.inference_mode()  # the table's tensors may have been made under it
 def admit_with_torch(admissions: Admissions) -> None:
     """Works on any device, with no read back to the host."""
     for start in admissions.message[: admissions.requests]:

@@ -1,5 +1,7 @@
 """Advancing requests past their tokens: what a backend is asked to do, and how torch ops do it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -44,42 +46,69 @@ class GuardedCommit(Commit):
     entry_steps: Tensor
 
 
-@torch.inference_mode()  # the table's tensors may have been made under it
+_Undo = list[Callable[[], object]]  # each puts back what one write is about to replace
+
+
 def commit_with_torch(commit: Commit) -> None:
     """Works on any device, with static shapes and no read back to the host."""
-    spare = commit.steps.shape[0] - 1
+    commit_or_undo(commit, lambda: None)
+
+
+def commit_or_undo(commit: Commit, finish: Callable[[], object]) -> None:
+    """Commit, and then call `finish`. If either is cut short, nothing has changed."""
+    undo: _Undo = []
+    try:
+        _advance(commit, undo)
+        finish()
+    except BaseException:
+        _roll_back(undo)
+        raise
+
+
+@torch.inference_mode()  # the table's tensors may have been made under it
+def _roll_back(undo: _Undo) -> None:
+    for step in reversed(undo):
+        step()
+
+
+@torch.inference_mode()
+def _advance(commit: Commit, undo: _Undo) -> None:
+    spare, before = commit.steps.shape[0] - 1, commit.steps.index_select(0, commit.entry_slots)
     taken = commit.tickets.index_select(0, commit.entry_slots) == commit.entry_tickets
     if isinstance(commit, GuardedCommit):
-        taken &= commit.steps.index_select(0, commit.entry_slots) == commit.entry_steps
+        taken &= before == commit.entry_steps
     if commit.mask is not None:
         taken &= commit.mask
+    undo.append(partial(commit.steps.index_copy_, 0, commit.entry_slots, before))
     columns = commit.tokens[:, None] if commit.tokens.ndim == 1 else commit.tokens
     for depth in range(columns.shape[1]):
         drawn = commit.status == Status.OK if commit.counts is None else commit.counts > depth
         slots = commit.entry_slots.masked_fill(~(taken & drawn), spare)
         steps = commit.steps.index_select(0, slots)
         if commit.state is not None:
-            _append(commit.state, slots, steps, columns[:, depth])
+            _append(commit.state, slots, steps, columns[:, depth], undo)
         commit.steps.index_copy_(0, slots, steps + (slots != spare).long())
+    undo.append(partial(commit.row_steps.copy_, commit.row_steps.clone()))
     torch.index_select(commit.steps, 0, commit.row_slots, out=commit.row_steps)
     if commit.row_depths is not None:
         commit.row_steps.add_(commit.row_depths)
     if isinstance(commit, GuardedCommit):
+        undo.append(partial(commit.entry_steps.copy_, commit.entry_steps.clone()))
         torch.index_select(commit.steps, 0, commit.entry_slots, out=commit.entry_steps)
 
 
-def _append(state: RequestState, slots: Tensor, steps: Tensor, tokens: Tensor) -> None:
+def _append(state: RequestState, slots: Tensor, steps: Tensor, tokens: Tensor, undo: _Undo) -> None:
     if state.history is None:
         return
     config = state.config
     tokens = tokens.clamp(0, config.vocab_size - 1)
-    _put(state.history, slots, steps.clamp(max=config.max_history), tokens)
+    _change(state.history, slots, steps.clamp(max=config.max_history), tokens, undo)
     if state.counts is None or state.last_in_prompt is None:
         return
     integers = state.integers.index_select(0, slots)
     counting = (integers[:, Integer.USES] & Uses.PENALTIES != 0) & (steps < config.max_history)
     spare = state.integers.shape[0] - 1
-    _count(state, slots.masked_fill(~counting, spare), tokens, counting.int(), ~counting)
+    _count(state, slots.masked_fill(~counting, spare), tokens, counting.int(), ~counting, undo)
 
     leaving = steps - integers[:, Integer.PENALTY_WINDOW]
     slots = slots.masked_fill(~counting | (leaving < 0), spare)
@@ -88,26 +117,36 @@ def _append(state: RequestState, slots: Tensor, steps: Tensor, tokens: Tensor) -
     forgotten = in_prompt & (_get(state.last_in_prompt, slots, leaving) != 0)
     oldest = _get(state.history, slots, leaving).long()
     slots = slots.masked_fill(oldest < 0, spare)  # a placeholder was never counted
-    _count(state, slots, oldest.clamp(min=0), in_prompt.int() - 1, forgotten)
+    _count(state, slots, oldest.clamp(min=0), in_prompt.int() - 1, forgotten, undo)
 
 
 def _count(
-    state: RequestState, slots: Tensor, tokens: Tensor, change: Tensor, forgotten: Tensor
+    state: RequestState,
+    slots: Tensor,
+    tokens: Tensor,
+    change: Tensor,
+    forgotten: Tensor,
+    undo: _Undo,
 ) -> None:
     assert state.counts is not None and state.counted is not None and state.spills is not None
     entry = _get(state.counts, slots, tokens).int()
     count = (entry & COUNT_MASK) + change
     spilled = ((count > COUNT_MASK).int() - (count < 0).int()) * SPILL
     prompt_bit = (entry & ~COUNT_MASK).masked_fill(forgotten, 0)
-    _put(state.counts, slots, tokens, prompt_bit | (count - spilled))
-    _put(state.counted, slots, tokens // GROUP, torch.ones_like(count))
+    _change(state.counts, slots, tokens, prompt_bit | (count - spilled), undo)
+    _change(state.counted, slots, tokens // GROUP, torch.ones_like(count), undo)
 
     # The next free pair is always written, and only kept by counting it.
     column = torch.full_like(slots, Integer.SPILLS)
     used = _get(state.integers, slots, column).clamp(max=state.spills.shape[1] - 1)
-    _put(state.spills.flatten(1), slots, 2 * used, tokens)
-    _put(state.spills.flatten(1), slots, 2 * used + 1, spilled)
-    _put(state.integers, slots, column, used + (spilled != 0).int())
+    _change(state.spills.flatten(1), slots, 2 * used, tokens, undo)
+    _change(state.spills.flatten(1), slots, 2 * used + 1, spilled, undo)
+    _change(state.integers, slots, column, used + (spilled != 0).int(), undo)
+
+
+def _change(by_slot: Tensor, slots: Tensor, columns: Tensor, values: Tensor, undo: _Undo) -> None:
+    undo.append(partial(_put, by_slot, slots, columns, _get(by_slot, slots, columns)))
+    _put(by_slot, slots, columns, values)
 
 
 def _get(by_slot: Tensor, slots: Tensor, columns: Tensor) -> Tensor:

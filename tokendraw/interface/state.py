@@ -1,7 +1,9 @@
 """What the optional features keep on the device, by slot. A `RequestTable` fills it in."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum, IntFlag, auto
+from typing import Any
 
 from torch import Tensor
 
@@ -63,7 +65,9 @@ class Uses(IntFlag):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RequestState:
-    """Contiguous tensors with a row for each slot and a spare one. They hold keys: no repr.
+    """Contiguous tensors with a row for each slot and a spare one.
+
+    They hold the watermark's keys, so there is no repr, and under a watermark no pickle.
 
     A tensor is None unless the config lists its feature. `padded` is the vocabulary rounded up to
     whole groups of 64. In a bitmask, token t is bit t % 32 of word t // 32.
@@ -108,3 +112,18 @@ class RequestState:
     markers: Tensor | None = None
     breakers: Tensor | None = None
     dry_penalties: Tensor | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.config.watermark is not None:
+            raise TypeError(
+                "a RequestTable with a watermark, and its batches, cannot be pickled: that would "
+                "store the key; keep each request's params and ids, and add it to a new table"
+            )
+        return vars(self)
+
+    def __copy__(self) -> "RequestState":
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RequestState":
+        tensors = (field.name for field in fields(self) if field.name != "config")
+        return replace(self, **{name: deepcopy(getattr(self, name), memo) for name in tensors})

@@ -1,31 +1,39 @@
 """A table's batches, and how they keep in step with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..interface.batch import Batch
+from ..interface.batch import PADDING_SLOT, ROW_OPTIONS, Batch, check_row_option
 from ..interface.config import SamplerConfig
+from ..interface.drafts import Drafts
+from ..interface.gate import pass_batch
+from ..interface.memory import ADDRESSED
 from ..interface.upload import upload, uploaded
+
+ByRow = tuple[Tensor | None, ...]  # in the order of ROW_OPTIONS
 
 _LOST_SLOT = -2  # out of range, so that the row is INVALID
 _SHARED_SETTINGS = ("vocab_size", "order", "logprobs_mode")  # the others change no answer
+_shared = attrgetter(*_SHARED_SETTINGS)
 
 
 class Changes:
     """When each slot last changed, by a clock that counts a table's admissions and commits.
 
     The host sees no replay of a graph. A batch that one has left behind is caught by its commit.
+    `config` is the table's, without a key that a pickle would store.
     """
 
     def __init__(self, config: SamplerConfig, steps: Tensor) -> None:
         self.now, self.steps = 0, steps
         self.admitted = np.zeros(config.max_requests + 1, np.int64)
         self.committed = np.zeros(config.max_requests + 1, np.int64)
-        self.settings = tuple(getattr(config, name) for name in _SHARED_SETTINGS)
+        self.config = replace(config, features=(), watermark=None) if config.watermark else config
 
 
 class Rows:
@@ -43,7 +51,8 @@ class Rows:
     def __init__(self, changes: Changes, values: np.ndarray, sizes: list[int]) -> None:
         self.changes, self.values, self.sizes = changes, values, sizes
         self.filled = self.checked = changes.now
-        self.packed = uploaded(values, changes.steps.device)
+        self.packed = uploaded(values, device := changes.steps.device)
+        self._address = self.packed.data_ptr() if device.type in ADDRESSED else None
         parts = self.packed.split_with_sizes(sizes)
         self.slots, self.row_slots, self.entry_slots, self.entry_tickets, *self.layout = parts
         self._index = self.packed[sizes[0] : sum(sizes[:3])]
@@ -56,27 +65,40 @@ class Rows:
         """A pickle gives each part memory of its own. The batch holds these very tensors."""
         vars(self).update(state)
         parts = self.slots, self.row_slots, self.entry_slots, self.entry_tickets, *self.layout
-        with torch.inference_mode(self.packed.is_inference()):
-            for part, place in zip(
-                (*parts, self._index, self.steps, self.entry_steps),
-                (
-                    *self.packed.split_with_sizes(self.sizes),
-                    self.packed[self.sizes[0] : sum(self.sizes[:3])],
-                    *self.gathered.split_with_sizes(self.sizes[1:3]),
-                ),
-                strict=True,
-            ):
-                part.data = place
+        for part, place in (
+            *zip(parts, self.packed.split_with_sizes(self.sizes), strict=True),
+            (self._index, self.packed[self.sizes[0] : sum(self.sizes[:3])]),
+            (self.steps, self.gathered[: self.sizes[1]]),
+            (self.entry_steps, self.gathered[self.sizes[1] :]),
+        ):
+            part.data = place
+        self._address = self.packed.data_ptr() if self.packed.device.type in ADDRESSED else None
 
     @property
     def host_entries(self) -> np.ndarray:
         start = 2 * self.sizes[0]
         return self.values[start : start + self.sizes[2]]
 
+    def check_memory(self) -> None:
+        """The batch hands out parts of both tensors, so their memory may have been taken away."""
+        if self._address is None:
+            return
+        packed, gathered = self.packed, self.gathered
+        if (
+            packed.untyped_storage().nbytes() < packed.nbytes
+            or gathered.untyped_storage().nbytes() < gathered.nbytes
+        ):
+            raise ValueError("the batch has had the storage of a tensor freed or shrunk")
+        if (
+            packed.data_ptr() != self._address
+        ):  # moved, perhaps without the slots that kernels trust
+            torch.inference_mode()(upload)(packed, self.values)
+            self._address = packed.data_ptr()
+
     def fill(self, values: np.ndarray) -> None:
         if self.gathered.is_inference() and not torch.is_inference_mode_enabled():
-            with torch.inference_mode():
-                return self.fill(values)
+            torch.inference_mode()(self.fill)(values)
+            return
         self.values = values
         upload(self.packed, values)
         torch.index_select(self.changes.steps, 0, self._index, out=self.gathered)
@@ -89,17 +111,12 @@ class Rows:
         if self.packed.is_cuda and torch.cuda.is_current_stream_capturing():
             return  # each replay would do it again
         row_slots = self.values[rows : 2 * rows]
-        lost = changes.admitted.take(row_slots) > self.filled
-        moved = (changes.committed.take(row_slots) > self.checked) & (self.values[:rows] >= 0)
-        if (lost & (self.values[:rows] >= 0)).any() or moved.any():
+        changed = np.maximum(changes.admitted.take(row_slots), changes.committed.take(row_slots))
+        if ((changed > self.checked) & (self.values[:rows] != PADDING_SLOT)).any():
+            self.check_memory()
             values = self.values.copy()
-            values[:rows][lost] = _LOST_SLOT
-            before = self.values
-            try:
-                self.fill(values)
-            except BaseException:
-                self.values = before  # so that the next call does it again
-                raise
+            values[:rows][changes.admitted.take(row_slots) > self.filled] = _LOST_SLOT
+            self.fill(values)
         self.checked = changes.now
 
 
@@ -107,16 +124,69 @@ class Rows:
 class TableBatch(Batch):
     """A batch that remembers which requests it was made for."""
 
-    rows: Rows | None = None  # a pickle from release 0.1.0 has none
+    _rows: Rows | None = None  # a pickle from release 0.1.0 has none
 
     def _agree(self, config: SamplerConfig) -> None:
-        if (rows := self.rows) is None:
+        if (rows := self._rows) is None:
             return
         changes = rows.changes
-        if changes.settings != (config.vocab_size, config.order, config.logprobs_mode):
+        if config is not changes.config and _shared(config) != _shared(changes.config):
             raise ValueError(
                 "the batch's table and the sampler were made with different configs; "
                 f"they must have the same {', '.join(_SHARED_SETTINGS)}"
             )
         if rows.checked != changes.now:
             rows.catch_up()
+
+
+def new_batch(
+    rows: Rows, by_slot: dict[str, Any], by_row: ByRow, drafts: Tensor | None, processors: object
+) -> TableBatch:
+    # Checking the table's own tensors would take longer than all the rest.
+    batch = object.__new__(TableBatch)
+    fields = vars(batch)
+    fields.update(by_slot, _rows=rows, slots=rows.slots, steps=rows.steps, processors=processors)
+    if drafts is not None:
+        owners, depths, first_rows, counts = rows.layout
+        fields["drafts"] = tentative = object.__new__(Drafts)
+        vars(tentative).update(tokens=drafts, owners=owners, depths=depths)
+        if rows.sizes[-1]:
+            vars(tentative).update(first_rows=first_rows, counts=counts)
+    for name, tensor in zip(ROW_OPTIONS, by_row, strict=True):
+        if tensor is not None:
+            check_row_option(name, tensor, rows.sizes[0], rows.packed.device)
+            fields[name] = tensor
+    return batch
+
+
+def refill(
+    out: Batch,
+    rows: Rows,
+    values: np.ndarray,
+    sizes: list[int],
+    by_row: ByRow,
+    drafts: Tensor | None,
+    processors: object,
+) -> Batch:
+    if (
+        by_row[0] is not out.grammar_mask
+        or by_row[1] is not out.forced_tokens
+        or by_row[2] is not out.watermark_skip
+        or drafts is not (out.drafts and out.drafts.tokens)
+    ):
+        raise ValueError("out was made with other tensors; pass the same ones, filled in anew")
+    if rows.sizes != sizes:
+        raise ValueError(f"out has {rows.sizes[0]} rows, not these {sizes[0]}; pad with slot -1")
+    pass_batch(out)
+    before = rows.values, rows.filled, rows.checked, out.processors
+    try:
+        rows.fill(values)
+        if out.steps is not rows.steps:  # `dataclasses.replace` has given it its own
+            out.steps.copy_(rows.steps)
+        rows.filled = rows.checked = rows.changes.now
+        vars(out)["processors"] = processors
+        return out
+    except BaseException:
+        values, rows.filled, rows.checked, vars(out)["processors"] = before
+        rows.fill(values)
+        raise

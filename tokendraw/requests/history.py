@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from torch import Tensor
 
+from ..interface.memory import readable
 from ..interface.state import PLACEHOLDER
 
 TokenIds = Sequence[int] | np.ndarray | Tensor
@@ -29,10 +30,7 @@ def prompt_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
 def _read(name: str, ids: TokenIds, vocab_size: int, placeholders: bool) -> np.ndarray:
     if type(ids) is tuple and not ids:
         return _NONE
-    try:
-        array = ids if type(ids) is np.ndarray else _as_array(ids)
-    except ValueError:
-        raise ValueError(f"{name} must be a flat sequence of token ids, not a nested one") from None
+    array = ids if type(ids) is np.ndarray else _as_array(name, ids)
     if array.ndim == 1 and len(array) and (unsigned := _UNSIGNED.get(array.dtype)) is not None:
         wrapped = array.view(unsigned)  # negative ids become the highest
         if wrapped.item(wrapped.argmax()) < vocab_size:  # quicker than `max`
@@ -54,10 +52,14 @@ def _read(name: str, ids: TokenIds, vocab_size: int, placeholders: bool) -> np.n
     return np.where(past, PLACEHOLDER, array.astype(np.int32))[array >= 0]
 
 
-def _as_array(ids: TokenIds) -> np.ndarray:
+def _as_array(name: str, ids: TokenIds) -> np.ndarray:
     if isinstance(ids, list) and ids and type(ids[0]) is int:
         with suppress(struct.error, TypeError):  # several times faster than NumPy
             return np.frombuffer(struct.Struct(f"{len(ids)}q").pack(*ids), np.int64)
     if isinstance(ids, Tensor):
-        return ids.numpy(force=not ids.is_cpu or ids.requires_grad or ids.is_neg())
-    return np.asarray(ids)
+        ids = readable(name, ids)
+        return (ids.float() if ids.is_floating_point() else ids).numpy(force=True)  # no bfloat16
+    try:
+        return np.asarray(ids)
+    except ValueError:
+        raise ValueError(f"{name} must be a flat sequence of token ids, not a nested one") from None

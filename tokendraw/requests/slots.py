@@ -10,6 +10,7 @@ from ..interface.batch import PADDING_SLOT
 from ..interface.checks import check_integer
 from ..interface.errors import TableFullError
 from ..interface.limits import MAX_COUNTER
+from ..interface.memory import readable
 from ..interface.params import SamplingParams
 
 NO_TICKET = -1  # no slot on the device ever has it
@@ -100,7 +101,8 @@ def _packed(slots: list[int]) -> bytes:
 
 
 def _as_list(slots: Sequence[int] | np.ndarray) -> list[int]:
-    given = slots.tolist() if isinstance(slots, Tensor | np.ndarray) else slots
+    given = readable("slots", slots) if isinstance(slots, Tensor) else slots
+    given = given.tolist() if isinstance(given, Tensor | np.ndarray) else given
     if not isinstance(given, Iterable):
         raise ValueError(f"slots={slots!r} must be a list; pass [slot] for one")
     return list(given)

@@ -1,32 +1,55 @@
 """Keeps each running request's settings, step and history on the device."""
 
+import pickle
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
+from functools import wraps
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..interface.batch import ROW_OPTIONS, Batch, check_row_option
+from ..interface.batch import Batch
+from ..interface.call import outside_graph
 from ..interface.commit import Commit, GuardedCommit, commit_with_torch
 from ..interface.config import SamplerConfig
-from ..interface.drafts import Drafts
+from ..interface.gate import pass_logits, pass_state
 from ..interface.params import SamplingParams, seed_words
 from ..interface.result import SampleResult
 from ..interface.tensors import check_tensor, concrete_device, leading_size
 from ..interface.verification import VerifyResult
 from ..registry.selection import accelerator
-from .batches import Changes, Rows, TableBatch
+from .batches import Changes, Rows, TableBatch, new_batch, refill
 from .history import TokenIds, prompt_tokens, real_tokens
 from .layout import draft_layout
 from .records import encode_request, encode_settings
 from .seeds import FreshSeeds
+from .settings import upgraded
 from .slots import Slots
 from .staging import Staging
 from .storage import allocate_settings, allocate_state, copy_slot
 
 _TableBatch = TableBatch  # its name in the pickles of release 0.1.0
-_ByRow = tuple[Tensor | None, ...]  # in the order of ROW_OPTIONS
+_ATTACHED = ("device", "_commit", "_guarded", "_staging", "_seeds", "_batch_fields")
+_Given = ParamSpec("_Given")
+_Returned = TypeVar("_Returned")
+
+
+def _uncompiled(method: Callable[_Given, _Returned]) -> Callable[_Given, _Returned]:
+    """Like `torch.compiler.disable`, which would cost every user two seconds of imports."""
+
+    @wraps(method)
+    def call(*args: _Given.args, **kwargs: _Given.kwargs) -> _Returned:
+        # Naming `torch` matters: the compiler passes over a frame with no sign of it, and then
+        # traces what that calls.
+        if torch.compiler.is_dynamo_compiling():
+            return outside_graph(method, *args, **kwargs)
+        return method(*args, **kwargs)
+
+    return call
 
 
 class RequestTable:
@@ -42,17 +65,45 @@ class RequestTable:
     ) -> None:
         if not isinstance(config, SamplerConfig):
             raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
-        self.config, self.device = config, concrete_device(device)
-        self._commit = accelerator("commit", self.device, backend, config) or commit_with_torch
+        self.config, self._backend, device = config, backend, concrete_device(device)
+        self._slots, self._watermark = Slots(config.max_requests), config.watermark
+        self._by_slot, self._state = (
+            allocate_settings(config, device),
+            allocate_state(config, device),
+        )
+        self._changes = Changes(config, self._by_slot.steps)
+        self._attach()
+
+    def _attach(self) -> None:
+        """Set up all that belongs to this process, and that a copy makes anew."""
+        config, self.device = self.config, self._by_slot.seed.device
+        self._commit = (
+            accelerator("commit", self.device, self._backend, config) or commit_with_torch
+        )
         self._guarded = getattr(self._commit, "__module__", "").startswith("tokendraw.")
-        self._slots, self._seeds = Slots(config.max_requests), FreshSeeds()
-        self._by_slot = allocate_settings(config, self.device)
-        self._state = allocate_state(config, self.device)
-        admit = accelerator("_admit", self.device, backend, config)
-        self._staging = Staging(config, self._by_slot, self._state, admit)
-        self._changes, self._watermark = Changes(config, self._by_slot.steps), config.watermark
+        admit = accelerator("_admit", self.device, self._backend, config)
+        self._staging, self._seeds = (
+            Staging(config, self._by_slot, self._state, admit),
+            FreshSeeds(),
+        )
         self._batch_fields = {**self._by_slot._asdict(), "state": self._state}
         del self._batch_fields["steps"], self._batch_fields["tickets"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The state comes first: if it refuses, no key has been written.
+        own = {name: value for name, value in vars(self).items() if name not in _ATTACHED}
+        return {"_state": self._state, **own, "records": self._staging.records}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        vars(self).update(upgraded(stored) if "_settings" in stored else stored)
+        self._attach()
+        for slot, record in vars(self).pop("records").items():
+            self._staging.put(slot, record)
+
+    def __copy__(self) -> "RequestTable":
+        """A table of its own, as two that shared tensors would spoil each other's requests."""
+        shared = (self.config, self._watermark, *self._slots.requests.values())
+        return deepcopy(self, {id(value): value for value in shared})
 
     def __len__(self) -> int:
         return len(self._slots.requests)
@@ -60,6 +111,7 @@ class RequestTable:
     def __contains__(self, slot: object) -> bool:
         return slot in self._slots.requests
 
+    @_uncompiled
     def add(
         self, params: SamplingParams, prompt_ids: TokenIds = (), output_ids: TokenIds = ()
     ) -> int:
@@ -84,9 +136,12 @@ class RequestTable:
             self._occupy(slot, ticket, params, record)
             return slot
         except BaseException:
-            self._vacate(slot, admitted)
+            self._slots.release(slot)
+            if self._staging.records.pop(slot, None):  # the device has seen nothing of it
+                self._changes.admitted[slot] = admitted
             raise
 
+    @_uncompiled
     def fork(self, slot: int, *, sample_index: int) -> int:
         """Copy a request as it stands into a new slot, to go on as another sample."""
         slot = self._slots.occupied(slot)
@@ -95,18 +150,16 @@ class RequestTable:
         child, ticket = self._slots.next_free()
         none = np.zeros(0, np.int32)
         record = encode_request(settings, child, ticket, self._seed_of(params), none, none)
-        admitted = self._changes.admitted.item(child)
         try:
             self._occupy(child, ticket, params, record)
             self._staging.send()
-            self._by_slot.steps[child].copy_(self._by_slot.steps[slot])
-            if self._state is not None:
-                copy_slot(self._state, slot, child)
+            copy_slot(self._by_slot.steps, self._state, slot, child)
             return child
         except BaseException:
-            self._vacate(child, admitted)
+            self._slots.release(child)
             raise
 
+    @_uncompiled
     def remove(self, slot: int) -> None:
         """Free a slot. Batches that were made for its request can no longer affect the table."""
         slot = self._slots.occupied(slot)
@@ -123,6 +176,7 @@ class RequestTable:
             raise ValueError("the config has no watermark")
         self._watermark = replace(self._watermark, key=key)
 
+    @_uncompiled
     def batch(
         self,
         slots: Sequence[int] | np.ndarray,
@@ -170,9 +224,11 @@ class RequestTable:
         if "processors" in self.config.features:
             processors = self._processors(values[: sizes[0]])
         if out is None:
-            return self._new_batch(values, sizes, by_row, drafts, processors)
-        return self._refill(out, values, sizes, by_row, drafts, processors)
+            rows = Rows(self._changes, values, sizes)
+            return new_batch(rows, self._batch_fields, by_row, drafts, processors)
+        return refill(out, self._rows_of("out", out), values, sizes, by_row, drafts, processors)
 
+    @_uncompiled
     def commit(
         self, batch: Batch, result: SampleResult | VerifyResult, mask: Tensor | None = None
     ) -> None:
@@ -188,15 +244,24 @@ class RequestTable:
         due = SampleResult if drafts is None else VerifyResult
         if not isinstance(result, due):
             raise ValueError(f"result must be a {due.__name__}, not {type(result).__name__}")
-        shape = (rows.sizes[2],)
-        check_tensor("result.status", result.status, torch.int32, shape, self.device)
+        device, by_row, by_entry = self.device, (rows.sizes[0],), (rows.sizes[2],)
+        status = _passed("result.status", result.status, torch.int32, by_entry, device)
+        counts, depths, shape = None, None, by_entry
+        if drafts is not None and isinstance(result, VerifyResult):
+            counts = _passed("result.counts", result.counts, torch.int32, by_entry, device)
+            depths = _passed("the drafts' depths", drafts.depths, torch.int64, by_row, device)
+            shape = by_entry + result.tokens.shape[-1:]  # type: ignore[assignment]
+        tokens = _passed("result.tokens", result.tokens, torch.int64, shape, device)
         if mask is not None:
-            check_tensor("mask", mask, torch.bool, shape, self.device)
-        counts = result.counts if isinstance(result, VerifyResult) else None
+            mask = _passed("mask", mask, torch.bool, by_entry, device)
+        if _passed("batch.steps", batch.steps, torch.int64, by_row, device) is not batch.steps:
+            raise ValueError("batch.steps must be an ordinary tensor, as the commit writes to it")
+        if self._state is not None:
+            pass_state(self._state)
         commit = (GuardedCommit if self._guarded else Commit)(
             self._by_slot.steps, self._by_slot.tickets, self._state,
-            rows.entry_slots, rows.entry_tickets, result.tokens, result.status, counts, mask,
-            rows.row_slots, drafts.depths if drafts else None, batch.steps,
+            rows.entry_slots, rows.entry_tickets, tokens, status, counts, mask,
+            rows.row_slots, depths, batch.steps,
         )  # fmt: skip
         if isinstance(commit, GuardedCommit):
             commit.entry_steps = rows.entry_steps
@@ -217,82 +282,36 @@ class RequestTable:
         self._staging.put(slot, record)
         self._slots.take(slot, params, ticket)
 
-    def _vacate(self, slot: int, admitted: int) -> None:
-        """Undo as much of `_occupy` as was done."""
-        self._slots.release(slot)
-        if self._staging.records.pop(slot, None):  # the device has seen nothing of it
-            self._changes.admitted[slot] = admitted
-
     def _processors(self, row_slots: np.ndarray) -> dict[int, Callable[..., Tensor]]:
         rows = enumerate(map(self._slots.requests.get, row_slots.tolist()))
         return {row: p.logits_processor for row, p in rows if p and p.logits_processor is not None}
 
-    def _new_batch(
-        self,
-        values: np.ndarray,
-        sizes: list[int],
-        by_row: _ByRow,
-        drafts: Tensor | None,
-        processors: object,
-    ) -> TableBatch:
-        rows = Rows(self._changes, values, sizes)
-        # Checking the table's own tensors would take longer than all the rest.
-        batch = object.__new__(TableBatch)
-        fields = vars(batch)
-        fields.update(
-            self._batch_fields, rows=rows, slots=rows.slots, steps=rows.steps, processors=processors
-        )
-        if drafts is not None:
-            owners, depths, first_rows, counts = rows.layout
-            fields["drafts"] = tentative = object.__new__(Drafts)
-            vars(tentative).update(tokens=drafts, owners=owners, depths=depths)
-            if sizes[-1]:
-                vars(tentative).update(first_rows=first_rows, counts=counts)
-        for name, tensor in zip(ROW_OPTIONS, by_row, strict=True):
-            if tensor is not None:
-                check_row_option(name, tensor, sizes[0], self.device)
-                fields[name] = tensor
-        return batch
-
-    def _refill(
-        self,
-        out: Batch,
-        values: np.ndarray,
-        sizes: list[int],
-        by_row: _ByRow,
-        drafts: Tensor | None,
-        processors: object,
-    ) -> Batch:
-        rows = self._rows_of("out", out)
-        if (
-            by_row[0] is not out.grammar_mask
-            or by_row[1] is not out.forced_tokens
-            or by_row[2] is not out.watermark_skip
-            or drafts is not (out.drafts and out.drafts.tokens)
-        ):
-            raise ValueError("out was made with other tensors; pass the same ones, filled in anew")
-        if rows.sizes != sizes:
-            raise ValueError(
-                f"out has {rows.sizes[0]} rows, not these {sizes[0]}; pad with slot -1"
-            )
-        before = rows.values, rows.filled, rows.checked, out.processors
-        try:
-            rows.fill(values)
-            if out.steps is not rows.steps:  # `dataclasses.replace` has given it its own
-                out.steps.copy_(rows.steps)
-            rows.filled = rows.checked = self._changes.now
-            vars(out)["processors"] = processors
-            return out
-        except BaseException:
-            values, rows.filled, rows.checked, vars(out)["processors"] = before
-            rows.fill(values)
-            raise
-
     def _rows_of(self, name: str, batch: Batch) -> Rows:
-        rows = batch.rows if isinstance(batch, TableBatch) else None
-        if rows is None or batch.seed is not self._by_slot.seed:
+        rows = batch._rows if isinstance(batch, TableBatch) else None
+        if (
+            rows is None
+            or rows.changes is not self._changes
+            or batch.seed is not self._by_slot.seed
+        ):
             raise ValueError(f"{name} was not made by this table's batch()")
+        rows.check_memory()
         return rows
+
+
+# Between processes, torch would share the tensors, and not the host's record of what they hold.
+ForkingPickler.register(RequestTable, lambda table: (pickle.loads, (pickle.dumps(table),)))
+
+
+def _passed(
+    name: str, tensor: Tensor, dtype: torch.dtype, shape: tuple[int, ...], device: torch.device
+) -> Tensor:
+    """A tensor of the same values whose address may be taken, or `ValueError`."""
+    tensor, layout = pass_logits(name, tensor)
+    if (layout.dtype, layout.shape, layout.device) != (dtype, shape, device) or layout.strides != (
+        1,
+    ):
+        check_tensor(name, tensor, dtype, shape, device)
+    return tensor
 
 
 def _check_drafts(drafts: Tensor, device: torch.device) -> None:

@@ -74,3 +74,11 @@ def test_a_context_may_have_come_before_a_placeholder_but_not_around_one(subject
     levels = oracle.levels(logits[0].numpy())
     due = [marks.unmarked_token(0, 11, levels), marks.marked_token(7, output, levels)]
     assert engine.advance(slots, logits[0]) == due and due[0] != due[1]
+
+
+@needs("processors")
+def test_a_processor_is_not_shown_placeholders(subject):
+    engine, shown = Engine(subject, "edits", features=["processors"]), []
+    slot = engine.add([1, IMAGE, 2], logits_processor=lambda ids, x: (shown.append(ids), x)[1])
+    engine.advance([slot], _EQUAL)
+    assert [ids.tolist() for ids in shown] == [[[1, 2]]]
