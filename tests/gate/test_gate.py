@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_map_only
 
 import tokendraw
 from tokendraw import Batch, RequestTable, SamplerConfig, SampleResult, SamplingParams, VerifyResult
+from tokendraw.backends.gaudi.from_probs import random_sample
+from tokendraw.interface.verification import check_verify
 
 VOCAB, DUE = 40, [7, 9]
 PLAIN = SamplerConfig(vocab_size=VOCAB, max_requests=2)
@@ -207,6 +209,33 @@ def test_a_tensor_with_no_values_is_refused_wherever_it_is_given(target, sampler
                 pytest.fail(f"{use} took a {name} tensor")
 
 
+def test_what_only_torch_ops_read_is_refused_likewise():
+    """torch itself follows the address of a freed tensor."""
+    logits, tokens = peaked("cpu"), torch.tensor(DUE)
+    result = tokendraw.sample(logits, mask_width=2, backend="portable")
+    masks = result.masks
+    uses = {
+        "logits": lambda f: tokendraw.score(f(logits), tokens),
+        "tokens": lambda f: tokendraw.score(logits, f(tokens)),
+        "temperature": lambda f: tokendraw.score(logits, tokens, temperature=f(torch.ones(2))),
+        "masks": lambda f: tokendraw.score(
+            logits, tokens, masks=replace(masks, packed=f(masks.packed))
+        ),
+        "status": lambda f: replace(result, status=f(result.status)).check(),
+        "probs": lambda f: random_sample(f(logits.softmax(1)), {}),
+    }
+    for use, call in uses.items():
+        call(collectives.AsyncCollectiveTensor)
+        for name, spoil in UNREADABLE.items():
+            with pytest.raises(ValueError):
+                call(spoil)
+                pytest.fail(f"{use} took a {name} tensor")
+
+
+def test_scoring_on_shapes_alone_still_works():
+    assert tokendraw.score(peaked("meta"), torch.tensor(DUE, device="meta")).shape == (2,)
+
+
 @pytest.mark.parametrize("name", ["wrapper", "collective", "negated"])
 def test_an_out_that_cannot_be_written_in_place_is_refused(sampler, name):
     out = SampleResult.empty(2, sampler.device)
@@ -236,8 +265,6 @@ def test_a_call_under_a_transform_or_a_fake_mode_is_refused(sampler):
 @pytest.mark.parametrize("used", [False, True])
 def test_a_change_to_any_tensor_of_a_record_is_noticed(change, used):
     """Every backend has the one gate, so its promise to third parties stands for them all."""
-    from tokendraw.interface.verification import check_verify
-
     sampler = tokendraw.create_sampler("cpu", FEATURED, backend="reference")
     for role in (1, 2):
         for name in dict(tensors_of(verification("cpu")[role])):

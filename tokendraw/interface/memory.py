@@ -15,8 +15,8 @@ _SHARDED = "torch.distributed.tensor", "DTensor"
 
 def span(tensor: Tensor) -> int:
     """The bytes from a tensor's first element to the end of its last."""
-    if not tensor.numel():
-        return 0
+    if tensor.is_contiguous():  # as an empty one is
+        return tensor.nbytes
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return (last + 1) * tensor.itemsize
 
@@ -32,10 +32,16 @@ def is_plain(name: str, tensor: Tensor) -> bool:
     if tensor.is_nested or tensor.layout is not torch.strided:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise ValueError(f"{name} is a {kind} tensor; pass a dense one")
-    if (type(tensor) is not Tensor and is_fake(tensor)) or tensor.is_meta:
+    if not has_values(tensor):
         raise ValueError(f"{name} is a meta or a fake tensor, which has no values")
+    if type(tensor) is not Tensor:
+        if _is_instance(tensor, *_COLLECTIVE):
+            is_plain(name, tensor.elem)  # type: ignore[attr-defined]
+            return False
+        if _is_instance(tensor, *_SHARDED):
+            return False
     if tensor.device.type not in ADDRESSED:
-        return not (_is_instance(tensor, *_COLLECTIVE) or _is_instance(tensor, *_SHARDED))
+        return True
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ or tensor._is_zerotensor():
         return False
     try:
@@ -85,6 +91,16 @@ def readable(name: str, tensor: Tensor) -> Tensor:
             f"{name} is a {type(tensor).__name__} that cannot be copied to an ordinary tensor"
         ) from error
     return copy
+
+
+def values_of(name: str, tensor: Tensor) -> Tensor:
+    """`readable`, for code of torch ops, which a compiler may trace. They too follow addresses."""
+    return tensor if torch.compiler.is_compiling() else readable(name, tensor)
+
+
+def has_values(tensor: Tensor) -> bool:
+    """False for a tensor that stands for a shape alone."""
+    return not ((type(tensor) is not Tensor and is_fake(tensor)) or tensor.is_meta)
 
 
 def writing(*targets: Tensor) -> AbstractContextManager[object]:

@@ -13,7 +13,7 @@ from .config import SamplerConfig
 from .errors import SamplingError
 from .logprobs import Logprobs
 from .masks import SamplingMasks
-from .memory import writing
+from .memory import values_of, writing
 from .tensors import check_tensor, leading_size
 
 
@@ -94,7 +94,7 @@ def writing_to(out: SampleResult) -> AbstractContextManager[object]:
 
 
 def raise_for_statuses(status: Tensor, noun: str) -> None:
-    statuses = status.tolist()
+    statuses = values_of("status", status).tolist()
     if not any(statuses):
         return
     failed = {row: Status(status) for row, status in enumerate(statuses) if status}

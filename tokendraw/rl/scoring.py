@@ -11,6 +11,7 @@ from torch.autograd.function import once_differentiable
 from ..interface.checks import check_integer
 from ..interface.limits import FLOAT32_MAX
 from ..interface.masks import SamplingMasks
+from ..interface.memory import has_values, is_plain, readable
 from ..interface.params import check_setting
 from .lists import MaskLists
 from .supports import Supports, supports_of
@@ -38,6 +39,11 @@ def score(
             list for each that is not padding.
         vocab_size: Columns at or past it are padding. By default that of `SamplingMasks`, or none.
     """
+    if _have_values(logits, tokens):  # or else a compiler or a planner asks for shapes alone
+        is_plain("logits", logits)  # it raises if nothing holds them; a copy would get no gradient
+        tokens = readable("tokens", tokens)
+        if isinstance(temperature, Tensor) and not temperature.requires_grad:
+            temperature = readable("temperature", temperature)
     _check_tensors(logits, tokens)
     if vocab_size is None:
         vocab_size = masks.vocab_size if isinstance(masks, SamplingMasks) else logits.shape[-1]
@@ -113,6 +119,12 @@ def _levels(logits: Tensor, temperatures: Tensor, kept: Tensor | None) -> Tensor
     values.sub_(peak).div_(temperatures)
     torch.where(at_peak, tied, values, out=values)
     return values.scatter_(1, first, level)
+
+
+def _have_values(*tensors: object) -> bool:
+    if torch.compiler.is_compiling() or not all(isinstance(each, Tensor) for each in tensors):
+        return False
+    return any(map(has_values, tensors))  # type: ignore[arg-type]
 
 
 def _check_tensors(logits: Tensor, tokens: Tensor) -> None:

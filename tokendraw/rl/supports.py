@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..interface.masks import SamplingMasks, unpack_masks
+from ..interface.memory import has_values, values_of
 from .lists import MaskLists
 
 Supports = Callable[[slice], Tensor]  # rows -> bool [rows, vocab_size]
@@ -23,7 +24,8 @@ def supports_of(masks: SamplingMasks | MaskLists, tokens: Tensor, vocab_size: in
             f"masks have {len(masks.counts)} rows and vocab_size={masks.vocab_size}, "
             f"but there are {len(tokens)} tokens and vocab_size={vocab_size}"
         )
-    packed = masks.packed.to(tokens.device, copy=True)  # a sampler may refill it before backward
+    packed = values_of("masks.packed", masks.packed) if has_values(tokens) else masks.packed
+    packed = packed.to(tokens.device, copy=True)  # a sampler may refill it before backward
     return lambda rows: unpack_masks(packed[rows], vocab_size)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from ...interface.checks import check_integer
 from ...interface.generator import SeededGenerator
 from ...interface.limits import MAX_COUNTER, MAX_ROWS, MAX_VOCAB_SIZE
+from ...interface.memory import readable
 from ...interface.noise import noise_keys
 from ...interface.params import seed_words
 from ...interface.tensors import concrete_device
@@ -30,6 +31,8 @@ def random_sample(probs: Tensor, generators: Mapping[int, torch.Generator]) -> T
     With no `SeededGenerator` this is the engine's own draw, which overwrites `probs`.
     Raises `ValueError` for a bad argument, before any generator advances.
     """
+    if isinstance(probs, Tensor):
+        probs = readable("probs", probs)
     _check_arguments(probs, generators)
     seeded = {row: g for row, g in generators.items() if isinstance(g, SeededGenerator)}
     if not seeded:
