@@ -13,7 +13,7 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
-from vllm_sources import gaudi_source, vllm_source
+from vllm_sources import gaudi_source
 
 import tokendraw
 from tokendraw.backends.gaudi.emulation import Emulation
@@ -41,14 +41,11 @@ def execute(nodes, module):
 @pytest.fixture(scope="module", params=[STOCK, VENDORED])
 def package(request, tmp_path_factory):
     """Where the sampler comes from. vllm-gaudi's copy is vLLM's, with other imports."""
-    pytest.importorskip("vllm")
+    pytest.importorskip(f"{STOCK}.sampler")
     source = installed_source("vllm") / "v1/sample"
     if request.param == STOCK:
-        pytest.importorskip(f"{STOCK}.sampler")
         yield STOCK
         return
-    if not (source / "sampler.py").exists():
-        source = vllm_source("0.33.0") / "v1/sample"
     site = tmp_path_factory.mktemp("site")
     for file in shutil.copytree(source, site / VENDORED.replace(".", "/")).rglob("*.py"):
         file.write_text(file.read_text().replace(STOCK, VENDORED))
@@ -168,10 +165,11 @@ def test_each_row_has_its_own_settings_and_a_discarded_sample_costs_no_step(runn
 
 @pytest.mark.parametrize("structured", [False, True])
 def test_settings_follow_a_decode_that_moves_ahead_of_a_prefill(runner, structured):
-    step(runner, SETTINGS, a=(0, 4), b=(0, 10), c=(0, 10))
-    found = step(runner, SETTINGS, structured=structured, a=(4, 6), b=(10, 1), c=(10, 1))
+    settings = SETTINGS | {"a": SETTINGS["a"] | {"allowed_token_ids": list(range(100, 140))}}
+    step(runner, settings, a=(0, 4), b=(0, 10), c=(0, 10))
+    found = step(runner, settings, structured=structured, a=(4, 6), b=(10, 1), c=(10, 1))
     assert runner.input_batch.req_ids[-1] == "a"
-    assert found == due(SETTINGS, 11) | {"a": due(SETTINGS, 10)["a"]}
+    assert found == due(settings, 11) | {"a": due(settings, 10)["a"]}
 
 
 def test_min_tokens_and_bad_words_hold_for_their_own_request(runner):
@@ -187,6 +185,7 @@ def test_min_tokens_and_bad_words_hold_for_their_own_request(runner):
 
 
 def test_the_sampler_runs_where_the_runner_compiles_whole_graphs(runner):
+    torch.compiler.reset()  # or graphs from before would be used again, whole or not
     options = {"backend": "eager", "fullgraph": True, "dynamic": False}
     runner.compile_config = SimpleNamespace(get_compile_args=lambda: options)
     runner.sampler = runner._compile(runner.sampler)

@@ -52,6 +52,7 @@ def verdict(capsys):
         ("0.35.0", {"TOKENDRAW_VLLM": "0"}, 1, "set TOKENDRAW_VLLM=1"),
         ("0.35.0", {"VLLM_PLUGINS": "other"}, 1, "add tokendraw to that list"),
         ("0.35.0", {"triton": False, "standalone": True}, 1, "StandaloneCPUModelRunner"),
+        ("0.35.0", {"triton": False}, 1, "no usable Triton"),
         ("0.35.0", {"module": "tpu_inference.platforms"}, 1, "tpu_inference.platforms.Platform"),
         ("0.35.0", {"triton": "1 / 0"}, 1, "fails to start: ZeroDivisionError"),
         ("0.30.0", {}, 1, "may use the V2 runner"),

@@ -38,6 +38,8 @@ def why_refused(source: Source) -> str | None:
     elif standalone:
         return "this CPU has no Triton, so vLLM uses StandaloneCPUModelRunner, which is refused"
     elif V1 not in source.runners:
+        if not may_use_v2:
+            return "vLLM finds no usable Triton here, and its runner needs one"
         runners = [V2]
     elif forced := os.environ.get("VLLM_USE_V2_MODEL_RUNNER", "").strip():
         runners = [V1 if forced == "0" else V2]

@@ -80,10 +80,11 @@ def _take_settings_by_row(module: Any) -> None:
         if request_ids and getattr(runner, "use_structured_output", False):
             # The logits have the decodes first, as the batch does, and the ids may not.
             request_ids = sorted(request_ids, key=runner.input_batch.req_id_to_index.get)
-        metadata = prepare(runner, batch_changed, request_ids, *args, **kwargs)
         rows = runner._generate_req_id_output_token_ids_lst(request_ids, *args, **kwargs)
         requests = [runner.requests[request_id] for request_id, _ in rows]
         params = [request.sampling_params for request in requests]
+        _rewrite_allowed_ids(runner.input_batch, requests)
+        metadata = prepare(runner, batch_changed, request_ids, *args, **kwargs)
 
         added = []
         if any(min_p := [p.min_p for p in params]):
@@ -103,6 +104,16 @@ def _take_settings_by_row(module: Any) -> None:
     module.build_logitsprocs = build_without_ours
     runner_class._update_states = update_and_note
     runner_class._prepare_sampling = prepare_by_row
+
+
+def _rewrite_allowed_ids(batch: Any, requests: Sequence[Any]) -> None:
+    """When requests move, the runner loses rows of this mask, or leaves them to other requests."""
+    if batch.no_allowed_token_ids:
+        return
+    for request in requests:
+        banned = batch.allowed_token_ids_mask_cpu_tensor[batch.req_id_to_index[request.req_id]]
+        allowed = request.sampling_params.allowed_token_ids or []
+        banned.fill_(bool(allowed))[allowed] = False
 
 
 def _biases(requests: Sequence[Any], scheduled: dict[str, int]) -> dict[tuple[int, int], float]:

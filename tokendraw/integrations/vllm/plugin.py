@@ -4,6 +4,7 @@ import os
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from types import ModuleType
 
 from ..seams import DriftError, installed_source
@@ -31,6 +32,8 @@ def why_inactive() -> str | None:
     If nothing else stands in the way, it asks vLLM for its platform, in another process.
     """
     if installed_source("vllm") is None:
+        if find_spec("habana_frameworks"):  # vLLM's wheel would replace Intel's torch
+            return "vLLM is not installed; build it as vllm-gaudi's instructions say"
         return "vLLM is not installed; run: pip install 'tokendraw[vllm]'"
     if _ENTRY_POINT not in entry_points(group="vllm.general_plugins").names:
         return "vLLM cannot find the plugin; install tokendraw with pip, and not by PYTHONPATH"
