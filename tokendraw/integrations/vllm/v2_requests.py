@@ -136,11 +136,11 @@ def translate(arrival: Arrival) -> SamplingParams:
         presence_penalty=given.presence_penalty,
         logit_bias=given.logit_bias or None,
         allowed_token_ids=given.allowed_token_ids or None,
-        banned_sequences=given.bad_words_token_ids or None,
-        min_tokens=given.min_tokens if stops else None,
-        stop_token_ids=stops or None,
+        banned_sequences=given.bad_words_token_ids or (),
+        min_tokens=given.min_tokens if stops else 0,
+        stop_token_ids=stops or (),
         logprobs=None if named else given.logprobs,  # named ids take the likeliest tokens' place
-        logprob_token_ids=named or None,
+        logprob_token_ids=named or (),
         **arrival.thinking,
     )
 

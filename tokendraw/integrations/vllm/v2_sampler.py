@@ -80,7 +80,7 @@ class TokendrawSampler(AssistedSampler):
         ours = step.fits(logits) and not self.always_assisted
         if ours and needs.lengths is not None:
             lengths = _lengths(input_batch)
-            ours = ((needs.lengths[0] <= lengths) & (lengths <= needs.lengths[1])).all()
+            ours = bool(((needs.lengths[0] <= lengths) & (lengths <= needs.lengths[1])).all())
         if not ours:
             return assisted(logits, input_batch)
         prefill_lens, verifies = self.req_states.prefill_len.gpu, verifier is not None
