@@ -177,7 +177,8 @@ def refill(
         raise ValueError("out was made with other tensors; pass the same ones, filled in anew")
     if rows.sizes != sizes:
         raise ValueError(f"out has {rows.sizes[0]} rows, not these {sizes[0]}; pad with slot -1")
-    pass_batch(out)
+    if rows.layout or out.steps is not rows.steps:  # else only the rows' own views are written to
+        pass_batch(out)
     before = rows.values, rows.filled, rows.checked, out.processors
     try:
         rows.fill(values)

@@ -8,12 +8,20 @@ from ...interface.admission import Admissions
 from ...interface.commit import Commit
 from ...interface.limits import GROUP
 from ...interface.masks import SamplingMasks
+from ...interface.seals import derived
+from ...interface.state import RequestState
 from . import variants
 from .binding import bind_masks, bind_state, data
+from .kernels.records import State
 from .kernels.structs import address
 from .stages.arrivals import AdmitCall
 from .stages.commit import CommitCall
 from .stages.masks import MaskSearch
+
+
+def _bound(state: RequestState) -> State:
+    bind_state(bound := State(), state)
+    return bound
 
 
 def admit_with_numba(admissions: Admissions) -> None:
@@ -22,7 +30,7 @@ def admit_with_numba(admissions: Admissions) -> None:
     if (named := admissions.by_slot.logprob_token_ids) is not None:
         call.named_width = named.shape[1]
     if admissions.state is not None:
-        bind_state(call.state, admissions.state)
+        call.state = derived(_bound, admissions.state)
     variants.kernel("admit_requests")(address(call))
 
 
@@ -33,7 +41,7 @@ def commit_with_numba(commit: Commit) -> None:
     call.width = 1 if commit.tokens.ndim == 1 else commit.tokens.shape[1]
     if commit.state is not None and commit.state.history is not None:
         call.append = variants.stage("append").address
-        bind_state(call.state, commit.state)
+        call.state = derived(_bound, commit.state)
     variants.kernel("commit")(address(call))
 
 
