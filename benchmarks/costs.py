@@ -126,6 +126,9 @@ def host_work(device: str, requests: int = 256, vocab: int = 151_936) -> None:
     def renew_params() -> None:
         params[:16] = map(replace, params[:16])
 
+    def vary_params() -> None:
+        params[:16] = [replace(own, presence_penalty=torch.rand(()).item()) for own in params[:16]]
+
     def list_prompts() -> None:
         renew_params()
         prompts[:16] = [np.asarray(prompt).tolist() for prompt in prompts[:16]]
@@ -134,7 +137,8 @@ def host_work(device: str, requests: int = 256, vocab: int = 151_936) -> None:
     for name, call, prepare in (
         ("admit 16 with edits, then batch", turn_over, tuple),
         ("  with new SamplingParams", turn_over, renew_params),
-        ("  and prompts in lists", turn_over, list_prompts),
+        ("  with a new penalty in each", turn_over, vary_params),
+        ("  with new SamplingParams and prompts in lists", turn_over, list_prompts),
         ("batch, same slots", lambda: table.batch(slots, out=batch), tuple),
         ("batch, other slots", lambda: table.batch(next(turn), out=batch), tuple),
         ("batch, other slots, no out", lambda: table.batch(next(turn)), tuple),

@@ -127,3 +127,28 @@ def test_a_request_is_admitted_as_it_was_when_it_was_added():
     prompt[0], params.logit_bias[1] = 7, 3.0
     state = table.batch([0, table.add(params, prompt)]).state
     assert (state.history[:2, 0].tolist(), state.bias[:2, 1].tolist()) == ([5, 7], [2, 3])
+    for token in (-1, 1100):
+        params.logit_bias.clear()
+        params.logit_bias[token] = 1.0
+        with pytest.raises(ValueError, match="logit_bias"):
+            table.add(params)
+
+
+def test_a_request_gets_nothing_from_a_like_one_that_came_before():
+    shared = {"min_tokens": 1, "stop_token_ids": [9], "seed": 0}
+    table = RequestTable(replace(CONFIG, max_requests=8, features=[*FEATURES, "processors"]), "cpu")
+    for own in (
+        {},
+        {"logit_bias": {1: -1}},
+        {"logit_bias": {2: 1}, "temperature": 2, "top_k": 3},
+        {"logit_bias": {3: False}},
+        {"logit_bias": {4: False}},
+        {"watermark": False},
+        {"watermark": False, "logits_processor": max},
+    ):
+        fresh = RequestTable(table.config, "cpu")
+        ours, due = (t.batch([t.add(SamplingParams(**shared, **own))]) for t in (table, fresh))
+        assert ours.top_k[len(table) - 1] == due.top_k[0]
+        for name in ("integers", "reals", "bias", "banned", "raised"):
+            found = getattr(ours.state, name)[len(table) - 1]
+            assert torch.equal(found, getattr(due.state, name)[0]), (own, name)

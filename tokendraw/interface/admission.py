@@ -21,20 +21,11 @@ from .upload import uploaded
 class Word(IntEnum):
     """The columns of a record's head. Floats stand as their bits."""
 
-    TEMPERATURE = 0
-    TOP_P = auto()
-    MIN_P = auto()
-    TOP_K = auto()
-    SAMPLE_INDEX = auto()
-    LOGPROBS = auto()
     # Each of these says where in the record a run ends, and so where the next one starts.
-    HEAD = auto()
+    HEAD = 0
     REALS = auto()
     INTEGERS = auto()  # all but PROMPT_LENGTH and SPILLS
     NAMED = auto()
-    BIAS_IDS = auto()
-    BIAS = auto()
-    RAISED = auto()
     ALLOWED = auto()  # ids, as in the next two and in BREAKERS; none if all are allowed
     BANNED = auto()
     STOPS = auto()
@@ -42,10 +33,19 @@ class Word(IntEnum):
     MARKERS = auto()
     BREAKERS = auto()
     DRY_PENALTIES = auto()
+    BIAS_IDS = auto()
+    BIAS = auto()
+    RAISED = auto()
     HISTORY = auto()
     LAST_IN_PROMPT = auto()  # from COUNTED_FROM on
     SPILLS = auto()  # their amounts are to be left out of `counts`
-    # Plain values again.
+    # Plain values.
+    TEMPERATURE = auto()
+    TOP_P = auto()
+    MIN_P = auto()
+    TOP_K = auto()
+    SAMPLE_INDEX = auto()
+    LOGPROBS = auto()
     SLOT = auto()
     TICKET = auto()
     STEP = auto()

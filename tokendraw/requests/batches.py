@@ -1,6 +1,7 @@
 """A table's batches, and how they keep in step with it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -53,9 +54,7 @@ class Rows:
         self.filled = self.checked = changes.now
         self.packed = uploaded(values, device := changes.steps.device)
         self._address = self.packed.data_ptr() if device.type in ADDRESSED else None
-        parts = self.packed.split_with_sizes(sizes)
-        self.slots, self.row_slots, self.entry_slots, self.entry_tickets, *self.layout = parts
-        self._index = self.packed[sizes[0] : sum(sizes[:3])]
+        self.slots, self._index, self.entry_tickets, *self.layout = self._parts()
         self.gathered = changes.steps.index_select(0, self._index)
         self.steps, self.entry_steps = self.gathered.split_with_sizes(sizes[1:3])
         if self.layout:
@@ -64,15 +63,24 @@ class Rows:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle gives each part memory of its own. The batch holds these very tensors."""
         vars(self).update(state)
-        parts = self.slots, self.row_slots, self.entry_slots, self.entry_tickets, *self.layout
+        vars(self).pop("commit_slots", None)
+        parts = self.slots, self._index, self.entry_tickets, *self.layout
         for part, place in (
-            *zip(parts, self.packed.split_with_sizes(self.sizes), strict=True),
-            (self._index, self.packed[self.sizes[0] : sum(self.sizes[:3])]),
+            *zip(parts, self._parts(), strict=True),
             (self.steps, self.gathered[: self.sizes[1]]),
             (self.entry_steps, self.gathered[self.sizes[1] :]),
         ):
             part.data = place
         self._address = self.packed.data_ptr() if self.packed.device.type in ADDRESSED else None
+
+    def _parts(self) -> tuple[Tensor, ...]:
+        rows, _, entries, *rest = self.sizes
+        return self.packed.split_with_sizes((rows, rows + entries, *rest))
+
+    @cached_property
+    def commit_slots(self) -> tuple[Tensor, ...]:
+        """`row_slots` and `entry_slots`. Views are slow to make, and only a commit needs these."""
+        return self._index.split_with_sizes(self.sizes[1:3])
 
     @property
     def host_entries(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Reads the token ids that a request arrives with."""
 
-import struct
+from array import array as c_array
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,7 +14,7 @@ TokenIds = Sequence[int] | np.ndarray | Tensor
 
 PADDING = -1
 _NONE = np.zeros(0, np.int32)
-_UNSIGNED = {np.dtype(f"i{size}"): np.dtype(f"u{size}") for size in (4, 8)}
+_UNSIGNED = {np.dtype(kind): np.dtype(f"u{kind[1]}") for kind in ("i4", "u4", "i8")}
 
 
 def real_tokens(name: str, ids: TokenIds, vocab_size: int) -> np.ndarray:
@@ -54,8 +54,8 @@ def _read(name: str, ids: TokenIds, vocab_size: int, placeholders: bool) -> np.n
 
 def _as_array(name: str, ids: TokenIds) -> np.ndarray:
     if isinstance(ids, list) and ids and type(ids[0]) is int:
-        with suppress(struct.error, TypeError):  # several times faster than NumPy
-            return np.frombuffer(struct.Struct(f"{len(ids)}q").pack(*ids), np.int64)
+        with suppress(OverflowError, TypeError):  # several times faster than NumPy
+            return np.frombuffer(c_array("I", ids), np.uint32)
     if isinstance(ids, Tensor):
         ids = readable(name, ids)
         return (ids.float() if ids.is_floating_point() else ids).numpy(force=True)  # no bfloat16

@@ -2,28 +2,32 @@
 
 import math
 import struct
-import weakref
-from collections.abc import Collection, Sequence
-from functools import partial
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..interface.admission import Word
 from ..interface.config import SamplerConfig
 from ..interface.limits import MAX_COUNTER, MAX_MATCH, MAX_SEQUENCE
-from ..interface.params import SamplingParams, seed_words
+from ..interface.params import SETTINGS, SamplingParams, seed_words
 from ..interface.state import COUNT_MASK, MAX_RAISED, SPILL, Integer, Real, Uses
 from ..interface.watermark import Watermark, keys_in_use
 from .fit import check_fit
+from .seeds import FreshSeeds
 
 _LARGEST_DRY_PENALTY = 1e37
-_SETTINGS_HEAD = struct.Struct(f"3f{Word.HISTORY - 3}i")
-_REQUEST_HEAD = struct.Struct(f"{len(Word) - Word.HISTORY}i")
+_MOST_KNOWN, _LONGEST_KNOWN = 256, 2048  # an encoder's entries, and the words in one
+_OWN = ("temperature", "top_p", "min_p", "top_k", "sample_index", "seed", "logit_bias")
+_shared_settings = itemgetter(*(SETTINGS.keys() - {*_OWN, "logits_processor"}))
+_ENDS = struct.Struct(f"{Word.BIAS_IDS}i")
+_OWN_HEAD = struct.Struct("6i3f10i")
 _ROWS = struct.Struct(f"{len(Real)}f{len(Integer)}i")
 _FLOAT = struct.Struct("f")
-_NOTHING: Collection[float] = ()
+_NOTHING: Sequence[Any] = ()
+_NO_IDS = np.zeros(0, np.int32)
 _FIRST_ENDS = tuple(accumulate((len(Word), len(Real), len(Integer))))
 # As plain integers, since an enum's members are slow to look up and to combine.
 _HISTORY, _PENALTIES, _BIAS = Uses.HISTORY.value, Uses.PENALTIES.value, Uses.BIAS.value
@@ -31,57 +35,100 @@ _BANNED, _THINKING, _DRY = Uses.BANNED.value, Uses.THINKING.value, Uses.DRY.valu
 _WATERMARK = Uses.WATERMARK.value
 
 
-class Encoded(NamedTuple):
-    """The parts of a record that follow from a request's settings."""
+class _Shared(NamedTuple):
+    """The parts of a record that follow from the settings that `_shared_settings` gives."""
 
-    head: bytes
+    ends: bytes
     runs: bytes
+    end: int
+    logprobs: int
     keeps_history: bool
     penalty_window: int  # 0 without penalties
 
 
-# By the id of live settings: a reference that drops the entry, what else went in, and the outcome.
-_known: dict[int, tuple[object, SamplerConfig, Watermark | None, object, Encoded]] = {}
+class Encoder:
+    """Requests differ mostly in a few settings, so what follows from the others is looked up."""
 
+    def __init__(self, config: SamplerConfig, watermark: Watermark | None) -> None:
+        self._watermark, self._config = watermark, config
+        self._known: dict[tuple, _Shared] = {}
+        self._seeds = FreshSeeds()
 
-def encode_settings(
-    params: SamplingParams, config: SamplerConfig, watermark: Watermark | None
-) -> Encoded:
-    """Raises `ValueError` unless they fit the config. Settings that come again are looked up."""
-    known = _known.get(key := id(params))
-    if known and known[1] is config and known[2] is watermark and known[3] == params.logit_bias:
-        return known[4]
-    check_fit(params, config)
-    encoded = _encode(params, config, None if params.watermark is False else watermark)
-    bias = params.logit_bias and dict(params.logit_bias)  # the one field that can be changed
-    _known[key] = weakref.ref(params, partial(_known.pop, key)), config, watermark, bias, encoded
-    return encoded
+    def encode(
+        self,
+        params: SamplingParams,
+        prompt: np.ndarray,
+        output: np.ndarray,
+        place: Callable[[], tuple[int, int]],
+    ) -> tuple[int, int, bytes]:
+        """A slot and a ticket, which `place` gives once the request fits, and the record.
 
+        The ids are contiguous int32. Raises `ValueError` unless the request fits the config.
+        """
+        if not isinstance(params, SamplingParams):
+            check_fit(params, self._config)
+        values, config = params.__dict__, self._config
+        bias_words, biases, raised, bans = b"", 0, 0, _NOTHING
+        if bias := values["logit_bias"]:
+            biases, amounts = len(bias), bias.values()
+            try:
+                bias_words = struct.pack(f"{biases}I{biases}f", *bias, *amounts)
+            except (struct.error, OverflowError):
+                raise ValueError("logit_bias was changed, and is no longer valid") from None
+            if max(bias) >= config.vocab_size:
+                check_fit(params, config)
+            ids = [token for token in bias if bias[token] > 0] if max(amounts) > 0 else _NOTHING
+            raised = len(ids) if len(ids) <= MAX_RAISED else -1
+            if raised > 0:
+                bias_words += struct.pack(f"{raised}i", *ids)
+            if values["min_tokens"]:  # the rule for a grammar's stop ids goes by `banned`
+                bans = tuple(token for token in bias if bias[token] == -math.inf)
+        key = _shared_settings(values), values["logits_processor"] is None, not bias, raised, bans
+        shared = self._known.get(key) or self._learn(key, params, raised, bans)
+        ends, runs, end, logprobs, keeps_history, window = shared
 
-def encode_request(
-    settings: Encoded,
-    slot: int,
-    ticket: int,
-    seed: Sequence[int],
-    prompt: np.ndarray,
-    output: np.ndarray,
-) -> bytes:
-    """A whole record. The ids are contiguous int32."""
-    head, runs, keeps_history, window = settings
-    prompt_length = len(prompt)
-    step = counted_from = prompt_length + len(output)
-    history = (prompt, output) if keeps_history else ()
-    last = spills = b""
-    if window:
-        counted_from = step - window if step > window else 0
-        if window < MAX_COUNTER:
-            last = _last_occurrences(prompt[counted_from:])
-        if len(output) > COUNT_MASK:
-            spills = _spills(output[-window:])
-    end = _FIRST_ENDS[0] + len(runs) // 4 + (step if keeps_history else 0)
-    ends = end, end + len(last) // 4, end + (len(last) + len(spills)) // 4
-    own = _REQUEST_HEAD.pack(*ends, slot, ticket, step, *seed, prompt_length, counted_from)
-    return b"".join((head, own, runs, *history, last, spills))  # type: ignore[arg-type]
+        prompt_length = len(prompt)
+        step = counted_from = prompt_length + len(output)
+        if not keeps_history:
+            prompt = output = _NO_IDS
+        elif step > config.max_history:
+            raise ValueError(
+                f"the request has {step} tokens and settings that look at them, "
+                f"but max_history={config.max_history}"
+            )
+        last = spills = b""
+        if window:
+            counted_from = step - window if step > window else 0
+            if window < MAX_COUNTER:
+                last = _last_occurrences(prompt[counted_from:])
+            if step - prompt_length > COUNT_MASK:
+                spills = _spills(output[-window:])
+        slot, ticket = place()
+        low, high = self._seeds.draw() if values["seed"] is None else seed_words(values["seed"])
+        raised_end = end + len(bias_words) // 4
+        history_end = raised_end + step if keeps_history else raised_end
+        last_end, top_k = history_end + len(last) // 4, values["top_k"] or 0
+        head = _OWN_HEAD.pack(  # in the order of `Word`
+            end + biases, end + 2 * biases, raised_end, history_end, last_end,
+            last_end + len(spills) // 4, values["temperature"], values["top_p"], values["min_p"],
+            top_k if top_k < config.vocab_size else config.vocab_size, values["sample_index"],
+            logprobs, slot, ticket, step, low, high, prompt_length, counted_from,
+        )  # fmt: skip
+        parts = ends, head, runs, bias_words, prompt, output, last, spills
+        return slot, ticket, b"".join(parts)  # type: ignore[arg-type]
+
+    def _learn(
+        self, key: tuple, params: SamplingParams, raised: int, bans: Sequence[int]
+    ) -> _Shared:
+        check_fit(params, self._config)
+        shared = _encode(
+            params, None if params.watermark is False else self._watermark, raised, bans
+        )
+        if len(self._known) >= _MOST_KNOWN:
+            self._known.clear()
+        if shared.end + len(params.stop_token_ids) + len(params.dry_breaker_ids) <= _LONGEST_KNOWN:
+            self._known[key] = shared
+        return shared
 
 
 def reads_history(params: SamplingParams, watermark: Watermark | None) -> bool:
@@ -97,37 +144,35 @@ def reads_history(params: SamplingParams, watermark: Watermark | None) -> bool:
     )
 
 
-def _encode(params: SamplingParams, config: SamplerConfig, watermark: Watermark | None) -> Encoded:
+def _encode(
+    params: SamplingParams, watermark: Watermark | None, raised: int, bans: Sequence[int]
+) -> _Shared:
+    """`raised` counts the positive biases, or is -1 for too many. `bans` are further banned ids."""
     uses = _HISTORY if reads_history(params, watermark) else 0
     window = params.penalty_window or MAX_COUNTER
-    named, banned = params.logprob_token_ids, params.banned_token_ids
+    named, banned = params.logprob_token_ids, (*params.banned_token_ids, *bans)
     allowed = params.allowed_token_ids or ()
-    bias_ids = bias = raised = sequences = markers = breakers = dry = _NOTHING
+    sequences = markers = dry = _NOTHING
     if _penalises(params):
         uses |= _PENALTIES
     if params.logit_bias:
         uses |= _BIAS
-        bias_ids, bias = params.logit_bias, params.logit_bias.values()
-        raised = [token for token, amount in params.logit_bias.items() if amount > 0]
     rewards_repeats = (
         params.repetition_penalty < 1 or params.frequency_penalty < 0 or params.presence_penalty < 0
     )
-    if unlisted := rewards_repeats or len(raised) > MAX_RAISED:
-        raised = ()
     if params.banned_sequences:
-        banned = [*banned, *(ids[0] for ids in params.banned_sequences if len(ids) == 1)]
+        banned += tuple(ids[0] for ids in params.banned_sequences if len(ids) == 1)
         sequences = _backwards([ids for ids in params.banned_sequences if len(ids) > 1])
-    if params.min_tokens and params.logit_bias:  # a grammar's rule for stop ids goes by `banned`
-        banned = [*banned, *(t for t, amount in params.logit_bias.items() if amount == -math.inf)]
     if banned or allowed:
         uses |= _BANNED
     stops = params.stop_token_ids if params.min_tokens else ()
+    breakers = params.dry_breaker_ids if params.dry_multiplier else ()
     if params.thinking_budget is not None:
         uses |= _THINKING
         markers = _backwards([params.thinking_start_ids, params.thinking_end_ids])
     if params.dry_multiplier:
         uses |= _DRY
-        breakers, dry = params.dry_breaker_ids, _dry_penalties(params)
+        dry = _dry_penalties(params)
     alpha, watermark_window, keys = 0.0, 0, [0, 0, 0, 0]
     if watermark is not None:
         uses |= _WATERMARK
@@ -141,23 +186,20 @@ def _encode(params: SamplingParams, config: SamplerConfig, watermark: Watermark 
         params.top_n_sigma, params.typical_p, params.epsilon_cutoff, params.eta_cutoff,
         params.xtc_probability, params.xtc_threshold, alpha,
         uses, 0, window, params.dry_window or MAX_COUNTER, watermark_window,
-        0, len(sequences) // MAX_SEQUENCE, -1 if unlisted else len(raised),
+        0, len(sequences) // MAX_SEQUENCE, -1 if rewards_repeats else raised,
         params.no_repeat_ngram_size, params.min_tokens, params.thinking_budget or 0, *keys,
     )  # fmt: skip
-    runs = named, bias_ids, bias, raised, allowed, banned, stops, sequences, markers, breakers, dry
+    runs = named, allowed, banned, stops, sequences, markers, breakers, dry
     ends = list(accumulate(map(len, runs), initial=_FIRST_ENDS[2]))
-    layout = f"{ends[2] - ends[0]}i{len(bias)}f{ends[10] - ends[3]}i{len(dry)}f"
-    words = struct.pack(
-        layout, *named, *bias_ids, *bias, *raised, *allowed, *banned, *stops,
-        *sequences, *markers, *breakers, *dry,
-    )  # fmt: skip
-    top_k = min(params.top_k or 0, config.vocab_size)
-    reported = (0 if named else -1) if params.logprobs is None else params.logprobs
-    head = _SETTINGS_HEAD.pack(
-        params.temperature, params.top_p, params.min_p, top_k, params.sample_index, reported,
-        _FIRST_ENDS[0], _FIRST_ENDS[1], *ends,
-    )  # fmt: skip
-    return Encoded(head, rows + words, uses & _HISTORY != 0, window if uses & _PENALTIES else 0)
+    words = struct.pack(f"{ends[-2] - ends[0]}i{len(dry)}f", *chain(*runs))
+    return _Shared(
+        _ENDS.pack(*_FIRST_ENDS[:2], *ends),
+        rows + words,
+        ends[-1],
+        (0 if named else -1) if params.logprobs is None else params.logprobs,
+        uses & _HISTORY != 0,
+        window if uses & _PENALTIES else 0,
+    )
 
 
 def _penalises(params: SamplingParams) -> bool:

@@ -72,7 +72,7 @@ class Slots:
             found = self._look_up(_packed(listed))
         except (struct.error, TypeError):
             found = None
-        if found is None or any(type(listed[row]) is not int for row in found[1]):
+        if found is None or not {int}.issuperset([type(listed[row]) for row in found[1]]):
             # Go through them one by one, to name the culprit.
             checked = [PADDING_SLOT if s == PADDING_SLOT else self.occupied(s) for s in listed]
             found = self._look_up(_packed(checked))

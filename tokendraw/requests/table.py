@@ -17,7 +17,7 @@ from ..interface.call import outside_graph
 from ..interface.commit import Commit, GuardedCommit, commit_with_torch
 from ..interface.config import SamplerConfig
 from ..interface.gate import pass_logits, pass_state
-from ..interface.params import SamplingParams, seed_words
+from ..interface.params import SamplingParams
 from ..interface.result import SampleResult
 from ..interface.tensors import check_tensor, concrete_device, leading_size
 from ..interface.verification import VerifyResult
@@ -25,15 +25,14 @@ from ..registry.selection import accelerator
 from .batches import Changes, Rows, TableBatch, new_batch, refill
 from .history import TokenIds, prompt_tokens, real_tokens
 from .layout import draft_layout
-from .records import encode_request, encode_settings
-from .seeds import FreshSeeds
+from .records import Encoder
 from .settings import upgraded
 from .slots import Slots
 from .staging import Staging
 from .storage import allocate_settings, allocate_state, copy_slot
 
 _TableBatch = TableBatch  # its name in the pickles of release 0.1.0
-_ATTACHED = ("device", "_commit", "_guarded", "_staging", "_seeds", "_batch_fields")
+_ATTACHED = ("device", "_commit", "_guarded", "_staging", "_encoder", "_batch_fields")
 _Given = ParamSpec("_Given")
 _Returned = TypeVar("_Returned")
 
@@ -67,10 +66,8 @@ class RequestTable:
             raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
         self.config, self._backend, device = config, backend, concrete_device(device)
         self._slots, self._watermark = Slots(config.max_requests), config.watermark
-        self._by_slot, self._state = (
-            allocate_settings(config, device),
-            allocate_state(config, device),
-        )
+        self._by_slot = allocate_settings(config, device)
+        self._state = allocate_state(config, device)
         self._changes = Changes(config, self._by_slot.steps)
         self._attach()
 
@@ -82,10 +79,8 @@ class RequestTable:
         )
         self._guarded = getattr(self._commit, "__module__", "").startswith("tokendraw.")
         admit = accelerator("_admit", self.device, self._backend, config)
-        self._staging, self._seeds = (
-            Staging(config, self._by_slot, self._state, admit),
-            FreshSeeds(),
-        )
+        self._staging = Staging(config, self._by_slot, self._state, admit)
+        self._encoder = Encoder(config, self._watermark)
         self._batch_fields = {**self._by_slot._asdict(), "state": self._state}
         del self._batch_fields["steps"], self._batch_fields["tickets"]
 
@@ -120,17 +115,10 @@ class RequestTable:
         Raises `ValueError` if the request does not fit the config, and its subclass
         `TableFullError` if no slot is free.
         """
-        config = self.config
-        settings = encode_settings(params, config, self._watermark)
-        prompt = prompt_tokens("prompt_ids", prompt_ids, config.vocab_size)
-        output = real_tokens("output_ids", output_ids, config.vocab_size)
-        if settings.keeps_history and len(prompt) + len(output) > config.max_history:
-            raise ValueError(
-                f"the request has {len(prompt) + len(output)} tokens and settings that look at "
-                f"them, but max_history={config.max_history}"
-            )
-        slot, ticket = self._slots.next_free()
-        record = encode_request(settings, slot, ticket, self._seed_of(params), prompt, output)
+        vocab_size = self.config.vocab_size
+        prompt = prompt_tokens("prompt_ids", prompt_ids, vocab_size)
+        output = real_tokens("output_ids", output_ids, vocab_size)
+        slot, ticket, record = self._encoder.encode(params, prompt, output, self._slots.next_free)
         admitted = self._changes.admitted.item(slot)
         try:
             self._occupy(slot, ticket, params, record)
@@ -146,10 +134,8 @@ class RequestTable:
         """Copy a request as it stands into a new slot, to go on as another sample."""
         slot = self._slots.occupied(slot)
         params = replace(self._slots.requests[slot], sample_index=sample_index)
-        settings = encode_settings(replace(params, logit_bias=None), self.config, self._watermark)
-        child, ticket = self._slots.next_free()
-        none = np.zeros(0, np.int32)
-        record = encode_request(settings, child, ticket, self._seed_of(params), none, none)
+        unbiased, none = replace(params, logit_bias=None), np.zeros(0, np.int32)
+        child, ticket, record = self._encoder.encode(unbiased, none, none, self._slots.next_free)
         try:
             self._occupy(child, ticket, params, record)
             self._staging.send()
@@ -174,7 +160,8 @@ class RequestTable:
         """Mark the requests added from now on with another key. Running ones keep theirs."""
         if self._watermark is None:
             raise ValueError("the config has no watermark")
-        self._watermark = replace(self._watermark, key=key)
+        watermark = replace(self._watermark, key=key)
+        self._watermark, self._encoder = watermark, Encoder(self.config, watermark)
 
     @_uncompiled
     def batch(
@@ -258,10 +245,11 @@ class RequestTable:
             raise ValueError("batch.steps must be an ordinary tensor, as the commit writes to it")
         if self._state is not None:
             pass_state(self._state)
+        row_slots, entry_slots = rows.commit_slots
         commit = (GuardedCommit if self._guarded else Commit)(
             self._by_slot.steps, self._by_slot.tickets, self._state,
-            rows.entry_slots, rows.entry_tickets, tokens, status, counts, mask,
-            rows.row_slots, depths, batch.steps,
+            entry_slots, rows.entry_tickets, tokens, status, counts, mask,
+            row_slots, depths, batch.steps,
         )  # fmt: skip
         if isinstance(commit, GuardedCommit):
             commit.entry_steps = rows.entry_steps
@@ -272,9 +260,6 @@ class RequestTable:
         if agreed:
             rows.checked = changes.now
         self._commit(commit)
-
-    def _seed_of(self, params: SamplingParams) -> Sequence[int]:
-        return self._seeds.draw() if params.seed is None else seed_words(params.seed)
 
     def _occupy(self, slot: int, ticket: int, params: SamplingParams, record: bytes) -> None:
         changes = self._changes
