@@ -23,7 +23,7 @@ class WarmupReport:
 
 @runtime_checkable
 class Sampler(Protocol):
-    """Draws tokens on one device. It owns scratch memory: use it on one stream at a time."""
+    """Draws tokens on one device. It owns scratch memory: give each stream its own."""
 
     config: SamplerConfig
     device: torch.device

@@ -74,9 +74,14 @@ def kernels_for(config: SamplerConfig) -> list[str]:
 
 
 def stages_for(config: SamplerConfig) -> list[str]:
-    features = set(config.features)
+    return list(_stages_for(tuple(config.features), config.logprobs_mode))
+
+
+@cache  # `tokendraw.sample` makes a sampler for each call
+def _stages_for(listed: tuple[str, ...], logprobs_mode: str) -> list[str]:
+    features = set(listed)
     names = [name for name, (_, needed_by) in _STAGES.items() if features.intersection(needed_by)]
-    processed = LOGPROBS_MODES[config.logprobs_mode].source == "processed"
+    processed = LOGPROBS_MODES[logprobs_mode].source == "processed"
     if "logprobs" in names and processed and "support" not in names:
         names.append("support")
     return names

@@ -1,6 +1,7 @@
 """The Triton kernels behind the `Sampler` and `Verifier` protocols."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +28,10 @@ from .workspace import Workspace
 _NO_FEATURES = (None,) * 6
 _MOST_PLANS = 4096
 
+# The launches that come first, with their arguments; the draw; its programs; and its arguments
+# after the logits.
+Launches = tuple[Sequence[tuple[Launch, tuple]], Launch, int, tuple]
+
 
 class Plan(NamedTuple):
     """What follows from the logits' shape, strides and dtype, and is too slow to work out anew."""
@@ -45,6 +50,7 @@ class CudaSampler:
         self._launchers: dict[tuple, Launch] = {}
         self._workspace = Workspace(config, self._spec, device)
         self._plans: dict[tuple, Plan] = {}
+        self._latest: tuple[object, Any] = None, None  # a call's key and its `Launches`
         self._turns = Turns(device)
         self._contexts = packing.contexts(config.watermark)
 
@@ -96,28 +102,48 @@ class CudaSampler:
         out: SampleResult | VerifyResult,
         drafts: Tensor | None,
     ) -> None:
-        if not (count := layout.shape[0]):
+        if not layout.shape[0]:
             return
+        # A result made for this call has no seal, and draft logits may lie anywhere.
+        kept = drafts is None and out._seal
+        key = kept and (layout, logits.data_ptr() % 16, batch._seal.token, kept.token)  # type: ignore[attr-defined]
+        known, launches = self._latest
+        if not key or key != known:
+            launches = self._launches(logits, layout, batch, out, drafts)
+            self._latest = key, launches
+        before, draw, programs, arguments = launches
+        self._turns.follow()
+        for launch, own in before:
+            launch(*own)
+        draw(programs, (address(logits), *layout.strides), *arguments)
+
+    def _launches(
+        self,
+        logits: Tensor,
+        layout: Layout,
+        batch: Batch,
+        out: SampleResult | VerifyResult,
+        drafts: Tensor | None,
+    ) -> Launches:
         key = layout, logits.data_ptr() % 16
         draw, programs, sizes = self._plans.get(key) or self._plan(key, logits)
-        scratch = self._workspace.scratch
+        scratch, more = self._workspace.scratch, self._workspace.more
         results, reports, masks = derived(packing.results, out)
-        self._turns.follow()
         if not self._featured:
             rows = derived(packing.settings, batch) + sizes
-            features: tuple = _NO_FEATURES
-        else:
-            settings, state, extras = derived(packing.featured, batch)
-            rows = settings + sizes
-            more, proposals = self._workspace.more, packing.draft_logits(drafts, layout.dtype)
-            features = (state, extras, more, reports, masks, proposals)
-            if self._prepared:
-                self._launcher("prepare")(count, rows, state, extras, more, self._contexts)
-            if drafts is not None:
-                aligned = packing.is_aligned(drafts, self.config.vocab_size)
-                weigh = self._launcher("weigh_drafts", drafts.dtype, aligned)
-                weigh(programs, proposals, rows, scratch, extras, more)
-        draw(programs, (address(logits), *layout.strides), rows, scratch, results, *features)
+            return (), draw, programs, (rows, scratch, results, *_NO_FEATURES)
+        settings, state, extras = derived(packing.featured, batch)
+        rows, proposals = settings + sizes, packing.draft_logits(drafts, layout.dtype)
+        before: list[tuple[Launch, tuple]] = []
+        if self._prepared:
+            own = layout.shape[0], rows, state, extras, more, self._contexts
+            before.append((self._launcher("prepare"), own))
+        if drafts is not None:
+            aligned = packing.is_aligned(drafts, self.config.vocab_size)
+            weigh = self._launcher("weigh_drafts", drafts.dtype, aligned)
+            before.append((weigh, (programs, proposals, rows, scratch, extras, more)))
+        features = state, extras, more, reports, masks, proposals
+        return before, draw, programs, (rows, scratch, results, *features)
 
     def _plan(self, key: tuple, logits: Tensor) -> Plan:
         count, vocab_size = len(logits), self.config.vocab_size

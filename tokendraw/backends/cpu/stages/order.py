@@ -1,6 +1,7 @@
 """An order of filters as one integer, so that it is a run-time value."""
 
 from enum import IntEnum, auto
+from functools import cache
 
 from ....interface.features import ORDERS
 
@@ -19,6 +20,7 @@ class Step(IntEnum):
     XTC = auto()
 
 
+@cache
 def pack_order(order: str) -> int:
     """The first step is in the lowest bits."""
     return sum(Step[name.upper()] << place * STEP_BITS for place, name in enumerate(ORDERS[order]))
