@@ -343,6 +343,17 @@ def test_an_out_from_inference_mode_is_filled_outside_it(target):
     assert sampler.verify(logits, batch, out=out).tokens.tolist() == [[7, 8], [9, -1]]
 
 
+def test_going_in_and_out_of_inference_mode_does_not_check_a_record_again():
+    sampler = tokendraw.create_sampler("cpu", FEATURED, backend="reference")
+    logits, batch, out = verification("cpu")
+    seals = []
+    for inference in (False, True) * 3:
+        with torch.inference_mode(inference):
+            check_verify(sampler, logits, batch, None, out)
+        seals.append((batch._seal, batch.state._seal, out._seal))
+    assert len(set(seals[1:])) == 1
+
+
 def test_a_verification_with_no_rows_is_invalid(target):
     backend, device = target
     config = replace(PLAIN, features=["speculation"])

@@ -103,7 +103,7 @@ def pass_state(state: RequestState) -> Seal:
         for name, tensor in named.items():
             check_plain(name, tensor)
         check_state(state)
-        seal = vars(state)["_seal"] = seal_checked(None, list(named.values()))
+        seal = vars(state)["_seal"] = seal_checked(tuple(named), list(named.values()))
     return seal
 
 

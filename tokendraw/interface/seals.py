@@ -51,9 +51,19 @@ class Form:
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.matches = guard(*tensors)
+        self.other_guards: tuple[Callable[..., bool], ...] = ()
+        self.outline = _outline(tensors)
         self.device = tensors[0].device
         addressed = tensors if self.device.type in ADDRESSED else ()
         self.sizes = [(tensor.itemsize, tensor.nbytes) for tensor in addressed]
+
+    def matches_otherwise(self, tensors: Sequence[Tensor]) -> bool:
+        """A guard is for one set of modes, and a caller may go in and out of `inference_mode`."""
+        return any(matches(*tensors) for matches in self.other_guards)
+
+
+def _outline(tensors: Sequence[Tensor]) -> list[object]:
+    return [(type(each), each.dtype, each.shape, each.stride(), each.device) for each in tensors]
 
 
 class Seal:
@@ -101,7 +111,10 @@ class Seal:
                     return False
         except RuntimeError:
             return False
-        return self.form.matches(*self.tensors) and (self.state is None or self.state.holds())
+        form, tensors = self.form, self.tensors
+        if not (form.matches(*tensors) or form.matches_otherwise(tensors)):
+            return False
+        return self.state is None or self.state.holds()
 
 
 _forms: dict[Hashable, tuple[Form, ...]] = {}
@@ -110,7 +123,7 @@ _forms: dict[Hashable, tuple[Form, ...]] = {}
 def seal_if_known(key: Hashable, tensors: Sequence[Tensor]) -> Seal | None:
     """A seal, if `seal_checked` was given this key for tensors of the same form."""
     for form in _forms.get(key, ()):
-        if form.matches(*tensors):
+        if form.matches(*tensors) or form.matches_otherwise(tensors):
             try:
                 return Seal(tensors, form)
             except RuntimeError:
@@ -118,11 +131,14 @@ def seal_if_known(key: Hashable, tensors: Sequence[Tensor]) -> Seal | None:
     return None
 
 
-def seal_checked(key: Hashable | None, tensors: Sequence[Tensor]) -> Seal:
+def seal_checked(key: Hashable, tensors: Sequence[Tensor]) -> Seal:
     """Seal plain tensors that have passed the checks that `key` stands for."""
-    form = Form(tensors)
-    if key is not None:
-        keep(_forms, key, form)
+    outline = _outline(tensors)
+    form = next((form for form in _forms.get(key, ()) if form.outline == outline), None)
+    if form is None:
+        keep(_forms, key, form := Form(tensors))
+    elif not (form.matches(*tensors) or form.matches_otherwise(tensors)):
+        form.other_guards = (guard(*tensors), *form.other_guards[:_FORMS_A_KEY])
     return Seal(tensors, form)
 
 
