@@ -111,6 +111,7 @@ def main() -> None:
     parser.add_argument("--peers", default=".peers")
     parser.add_argument("--vocabs", type=int, nargs="+", default=[MAIN_VOCAB, 32_000, 262_144])
     parser.add_argument("--batches", type=int, nargs="+", default=BATCHES)
+    parser.add_argument("--settings", nargs="+", help="only these, such as top-p")
     arguments = parser.parse_args()
     sys.path.insert(0, arguments.peers)
     os.environ["FLASHINFER_DISABLE_JIT"] = "1"
@@ -124,6 +125,8 @@ def main() -> None:
 
     def record(kind: str, found: Iterator[Cell]) -> None:
         for cell in found:
+            if arguments.settings and cell[0] not in arguments.settings:
+                continue
             results["cells"].append(measured := measure(kind, *cell))
             times = " ".join(f"| {route} {us:.1f}" for route, us in measured["graph"].items())
             print(

@@ -15,7 +15,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-WHEELS = ["vllm==0.33.0", "flashinfer-python==0.7.2.post1"]
+WHEELS = ["vllm==0.35.0", "flashinfer-python==0.7.8"]
 TVM_FFI = "apache-tvm-ffi==0.1.15.post2"
 BUILD_NEEDS = [
     TVM_FFI,
@@ -36,7 +36,8 @@ VLLM_FILES = [
         for name in ("gumbel", "min_p", "penalties", "logprob", "output", "watermark", "logit_bias")
     ),
     "v1/worker/gpu/spec_decode/rejection_sampler_utils.py",
-    "v1/spec_decode/fly.py",
+    "v1/worker/gpu/spec_decode/fly.py",
+    "v1/worker/gpu/spec_decode/draft_logits.py",
     "v1/watermarking/prfs/philox.py",
     "v1/watermarking/prfs/base.py",
 ]

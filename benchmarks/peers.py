@@ -1,7 +1,7 @@
 """The peers' routes from logits to tokens, with the code that `pack_peers.py` packs.
 
-Each builder returns {name: function(input's index)}. vLLM honours a seed for each request, and
-FlashInfer takes one for the whole batch.
+Each builder returns {name: function(input's index)}. vLLM gets a seed for each request, and
+FlashInfer one for the whole batch.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ from collections import namedtuple
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
 
@@ -52,6 +52,11 @@ def _stand_in_for_vllm_engine() -> None:
             ),
             "SamplingMaskLists": object,
         },
+        "distributed.parallel_state": {"get_tp_group": None},
+        "v1.worker.gpu.input_batch": {"InputBatch": object},
+        "v1.worker.gpu.sample.batch_shard": {
+            f"shard_{name}": None for name in ("owner", "owners", "row", "rows")
+        },
         "v1.worker.gpu.buffer_utils": {"UvaBackedTensor": object, "StagedWriteTensor": object},
         "v1.worker.gpu.sample.logits_processor.interface": dict.fromkeys(
             ("LogitsContext", "LogitsProcessor", "LogitsProcRequestState"), object
@@ -67,7 +72,7 @@ def _integers(*shape: int) -> Tensor:
 
 
 class Vllm:
-    """The order of calls in vLLM 0.33's GPU runner when any request has a seed."""
+    """The order of calls in vLLM 0.35's GPU runner when any request has a seed."""
 
     def __init__(self, work: Workload) -> None:
         _stand_in_for_vllm_engine()
@@ -204,10 +209,13 @@ class Vllm:
         work = self.work
         starts = torch.arange(len(work.params) + 1, device="cuda", dtype=torch.int32) * (DRAFTS + 1)
         inputs = [torch.nn.functional.pad(drafts, (1, 0)).flatten().int() for drafts in work.drafts]
+        cache = None
+        if work.draft_logits is not None:
+            cache = SimpleNamespace(values=work.draft_logits, row_mapping=None)
         return lambda index: rejection_sample(
-            self.process(work.logits[index]), work.draft_logits, inputs[index], starts,
+            self.process(work.logits[index]), cache, inputs[index], starts,
             self.positions, self.seeds, self.slots, self.depths, self.temperature, self.seeds,
-            DRAFTS,
+            DRAFTS, skip_masked_vocab_blocks=self.top_k is not None,
         )  # fmt: skip
 
 

@@ -17,6 +17,19 @@ def _compiled_once(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=names, do_not_specialize_on_alignment=names)
 
 
+class Launcher:
+    """Skips Triton's dispatch, which outlasts these kernels. Constants and dtypes must stay."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel, self._compiled = kernel, None
+
+    def __call__(self, programs: int, *arguments: Any) -> None:
+        if self._compiled is None:  # which it stays in the interpreter
+            self._compiled = self._kernel[(programs,)](*arguments, num_warps=1)
+        else:
+            self._compiled[programs, 1, 1](*arguments)
+
+
 @_compiled_once
 def lay_out_rows(
     idx_mapping: tl.tensor,

@@ -9,7 +9,7 @@ import triton
 from torch import Tensor
 
 from ... import Batch, Drafts, SamplerConfig, SampleResult, SamplingMasks, create_sampler
-from .v2_kernels import accept_drafts, lay_out_rows, list_logprobs
+from .v2_kernels import Launcher, accept_drafts, lay_out_rows, list_logprobs
 from .v2_requests import Needs
 
 _PLAIN_SETTINGS = ("seed", "temperature", "top_k", "top_p", "min_p")
@@ -44,6 +44,9 @@ class Step:
         self._no_flags = torch.zeros(1, dtype=torch.bool, device=self._device)
         self._result = SampleResult.empty(config.max_rows, self._device, config)
         self._views = lru_cache(maxsize=None)(self._make_views)  # checking them takes longer
+        self._lay_out, self._accept = Launcher(lay_out_rows), Launcher(accept_drafts)
+        self._list_logprobs = Launcher(list_logprobs)
+        self._logprobs(self._views(1, True)[1], 0)  # not every release warms up with logprobs
 
     def fits(self, logits: Tensor) -> bool:
         """A model may give other logits than its config says."""
@@ -59,14 +62,15 @@ class Step:
         invalid_drafts: Tensor | None,
     ) -> Outputs:
         config, rows, requests = self._config, logits.shape[0], input_batch.num_reqs
-        layout, starts = self._layout, input_batch.cu_num_logits
-        lay_out_rows[(requests,)](
-            input_batch.idx_mapping, starts, input_batch.seq_lens,
-            prefill_lens, int(input_batch.has_prefill),
-            input_batch.input_ids, input_batch.logits_indices,
-            self._no_flags if invalid_drafts is None else invalid_drafts,
+        # The casts cost nothing in serving. vLLM's dummy batches have other dtypes.
+        layout, starts = self._layout, input_batch.cu_num_logits.int()
+        self._lay_out(
+            requests, input_batch.idx_mapping.long(), starts, input_batch.seq_lens.int(),
+            prefill_lens.int(), int(input_batch.has_prefill),
+            input_batch.input_ids.int(), input_batch.logits_indices.long(),
+            self._no_flags if invalid_drafts is None else invalid_drafts.bool(),
             int(invalid_drafts is not None),
-            layout, self._drafts, config.max_rows, *self._widths, num_warps=1,
+            layout, self._drafts, config.max_rows, *self._widths,
         )  # fmt: skip
         featured = needs.featured or self._result.masks is not None
         batch, result = self._views(rows, featured)
@@ -75,9 +79,9 @@ class Step:
         width = self._widths[0] + 1 if verifies else 1
         sampled = layout.new_empty(requests, width)
         num_sampled, num_rejected = starts.new_empty(requests), starts.new_empty(requests)
-        accept_drafts[(requests,)](
-            starts, layout, self._drafts, result.tokens,
-            sampled, width, num_sampled, num_rejected, *self._widths, num_warps=1,
+        self._accept(
+            requests, starts, layout, self._drafts, result.tokens,
+            sampled, width, num_sampled, num_rejected, *self._widths,
         )  # fmt: skip
         logprobs = self._logprobs(result, needs.logprobs) if needs.logprobs >= 0 else None
         return Outputs(sampled, num_sampled, num_rejected, logprobs, result.masks)
@@ -87,10 +91,10 @@ class Step:
         assert found is not None
         ids, ranks = self._layout.new_empty(rows, 1 + width), self._layout.new_empty(rows)
         scores = found.chosen.new_empty(rows, 1 + width)
-        list_logprobs[(rows,)](
-            self._layout, result.tokens, found.chosen, found.rank, found.top_ids, found.top,
+        self._list_logprobs(
+            rows, self._layout, result.tokens, found.chosen, found.rank, found.top_ids, found.top,
             self._settings.logprob_token_ids, found.named, ids, scores, ranks, width,
-            config.vocab_size, config.max_logprobs, config.max_logprob_token_ids, num_warps=1,
+            config.vocab_size, config.max_logprobs, config.max_logprob_token_ids,
         )  # fmt: skip
         return ids, scores, ranks
 
