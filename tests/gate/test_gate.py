@@ -212,8 +212,8 @@ def test_a_tensor_with_no_values_is_refused_wherever_it_is_given(target, sampler
 def test_what_only_torch_ops_read_is_refused_likewise():
     """torch itself follows the address of a freed tensor."""
     logits, tokens = peaked("cpu"), torch.tensor(DUE)
-    result = tokendraw.sample(logits, mask_width=2, backend="portable")
-    masks = result.masks
+    result = tokendraw.sample(logits, mask_width=2, logprobs=1, backend="portable")
+    masks, logprobs = result.masks, result.logprobs
     uses = {
         "logits": lambda f: tokendraw.score(f(logits), tokens),
         "tokens": lambda f: tokendraw.score(logits, f(tokens)),
@@ -221,6 +221,12 @@ def test_what_only_torch_ops_read_is_refused_likewise():
         "masks": lambda f: tokendraw.score(
             logits, tokens, masks=replace(masks, packed=f(masks.packed))
         ),
+        "dense": lambda f: replace(masks, packed=f(masks.packed)).to_dense(),
+        "lists": lambda f: tokendraw.HostMasks(replace(masks, counts=f(masks.counts))).lists(),
+        "plain lists": lambda f: replace(masks, counts=f(masks.counts)).tolist(),
+        "joined": lambda f: type(masks).cat([masks, replace(masks, counts=f(masks.counts))]),
+        "logprobs": lambda f: replace(logprobs, rank=f(logprobs.rank)).tolist(),
+        "setting": lambda f: tokendraw.sample(logits, top_k=f(tokens), backend="portable"),
         "status": lambda f: replace(result, status=f(result.status)).check(),
         "probs": lambda f: random_sample(f(logits.softmax(1)), {}),
     }

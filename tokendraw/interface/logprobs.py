@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .config import SamplerConfig
+from .memory import values_of
 from .tensors import check_tensor, leading_size
 
 _LOWEST = -9999.0  # JSON has no -inf, and OpenAI's and vLLM's answers use this for it
@@ -70,7 +71,7 @@ class Logprobs:
         """
         names = ["chosen", "rank", "top_ids", "top", "named"]
         names += [] if self.entropy is None else ["entropy"]
-        columns = [getattr(self, name).tolist() for name in names]
+        columns = [values_of(name, getattr(self, name)).tolist() for name in names]
         return [_plain(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
 
 

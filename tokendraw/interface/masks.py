@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .checks import check_integer
 from .limits import MAX_DRAFTS, MAX_VOCAB_SIZE
+from .memory import values_of
 from .tensors import check_tensor, leading_size
 
 
@@ -71,25 +72,33 @@ class SamplingMasks:
         }
         if len(layouts) != 1:
             raise ValueError(f"give one or more chunks of one layout, not of {sorted(layouts)}")
+        counts, token_ids, packed = map(torch.cat, zip(*map(mask_values, chunks), strict=True))
         return cls(
-            counts=torch.cat([chunk.counts for chunk in chunks]),
-            token_ids=torch.cat([chunk.token_ids for chunk in chunks]),
-            packed=torch.cat([chunk.packed for chunk in chunks]),
+            counts=counts,
+            token_ids=token_ids,
+            packed=packed,
             vocab_size=chunks[0].vocab_size,
             rows_per_request=chunks[0].rows_per_request,
         )
 
     def to_dense(self) -> Tensor:
         """bool [rows, vocab_size], True where a token was kept."""
-        return unpack_masks(self.packed, self.vocab_size)
+        return unpack_masks(values_of("masks.packed", self.packed), self.vocab_size)
 
     def tolist(self) -> list[list[int]]:
         """Each row's kept ids in ascending order, as plain lists. It waits for the device."""
-        listed, width = self.token_ids.tolist(), self.token_ids.shape[1]
+        counts, token_ids, packed = mask_values(self)
+        listed, width = token_ids.tolist(), token_ids.shape[1]
         return [
-            listed[row][:count] if count <= width else kept_ids(self.packed[row].cpu()).tolist()
-            for row, count in enumerate(self.counts.tolist())
+            listed[row][:count] if count <= width else kept_ids(packed[row].cpu()).tolist()
+            for row, count in enumerate(counts.tolist())
         ]
+
+
+def mask_values(masks: SamplingMasks) -> list[Tensor]:
+    """Its counts, ids and bits, fit to be read. Or `ValueError`."""
+    names = ("counts", "token_ids", "packed")
+    return [values_of(f"masks.{name}", getattr(masks, name)) for name in names]
 
 
 def kept_ids(packed_row: Tensor | np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..interface.batch import OPTIONAL_SETTINGS
 from ..interface.checks import listed
 from ..interface.limits import MAX_COUNTER
+from ..interface.memory import values_of
 from ..interface.params import check_setting, seed_words
 from .seeds import fresh_seed_words
 
@@ -23,6 +24,8 @@ _DTYPES = {
 
 def column(name: str, value: Any, rows: int, device: torch.device) -> Tensor:
     """Host values are checked here. Those already on the device are left to the sampler."""
+    if isinstance(value, Tensor) and (value.is_cpu or value.device == device):
+        value = values_of(name, value)
     if isinstance(value, Tensor) and value.device == device:
         if value.ndim == 0 and value.is_floating_point() and not _DTYPES[name].is_floating_point:
             return column(name, value.item(), rows, device)  # only the host can refuse a fraction

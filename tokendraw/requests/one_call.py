@@ -130,8 +130,9 @@ def _draw(
     )
     # A sampler for each call: no scratch memory is shared among threads, streams or graphs.
     sampler = create_sampler(logits.device, config, backend=backend)
-    result = SampleResult.empty(rows, logits.device)
-    if rows:
+    if not rows:
+        result = SampleResult.empty(0, logits.device)
+    else:
         batch = Batch(
             slots=torch.arange(rows, device=logits.device),
             steps=steps,
@@ -142,7 +143,7 @@ def _draw(
             min_p=min_p,
             sample_index=sample_index,
         )
-        sampler.sample(logits, batch, out=result)
+        result = sampler.sample(logits, batch)
     if check:
         result.check()
     return result.tokens, result.status

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from ..interface.masks import SamplingMasks, kept_ids
+from ..interface.masks import SamplingMasks, kept_ids, mask_values
 
 _HAS_EVENTS = ("cuda", "xpu")
 
@@ -88,12 +88,16 @@ class HostMasks:
         streamed = device.type in _HAS_EVENTS
         self._rows_per_request = masks.rows_per_request
         self._copies = [
-            tensor.to("cpu", non_blocking=streamed, copy=True)
-            for tensor in (masks.counts, masks.token_ids, masks.packed)
+            tensor.to("cpu", non_blocking=streamed, copy=True) for tensor in mask_values(masks)
         ]
         self._copied = None
         if streamed:
             self._copied = torch.get_device_module(device).current_stream(device).record_event()
+
+    def __getstate__(self) -> dict[str, object]:
+        if self._copied is not None:  # an event cannot be stored, nor an unfinished copy
+            self._copied.synchronize()
+        return vars(self) | {"_copied": None}
 
     def lists(self) -> MaskLists:
         """Wait for this copy, and for no later work. Slots with count 0 are left out."""
