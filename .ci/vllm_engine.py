@@ -134,6 +134,8 @@ def vllm_params(settings):
         "max_tokens": requests_of.TOKENS, "top_k": VOCAB, "watermarking": False,
         "flat_logprobs": True, "output_kind": RequestOutputKind.FINAL_ONLY, **settings,
     }  # fmt: skip
+    if "watermarking" not in SamplingParams.__struct_fields__:  # 0.26 has no watermark
+        del settings["watermarking"]
     if regex := settings.pop("regex", None):
         settings["structured_outputs"] = StructuredOutputsParams(regex=regex)
     return SamplingParams(**settings)

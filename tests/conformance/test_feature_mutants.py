@@ -59,8 +59,8 @@ def xtc_shares_the_draws_noise(original, *arguments):
 
 
 @caught_by("the_mode_names_the_distribution", pipeline, "write_logprobs", mode="processed")
-def logprobs_ignore_temperature(original, out, rows, logits, temperature, *rest):
-    return original(out, rows, logits, 1.0, *rest)
+def logprobs_ignore_temperature(original, out, rows, mode, logits, temperature, *rest):
+    return original(out, rows, mode, logits, 1.0, *rest)
 
 
 @caught_by("a_mask_has_a_count_ascending_ids_and_little_endian_bits", pipeline, "write_masks")
