@@ -54,26 +54,6 @@ import vllm_requests as requests_of  # noqa: E402
 from vllm_model import END, TABLE, VOCAB, save_model  # noqa: E402
 
 
-def banning_processor():
-    from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
-
-    class Ban(LogitsProcessor):
-        def __init__(self, vllm_config, req_states):
-            self.banned = {}
-
-        def add_request(self, req_idx, sampling_params):
-            self.banned[req_idx] = (sampling_params.extra_args or {}).get("ban")
-            return self.banned[req_idx] is not None
-
-        def apply(self, logits, ctx):
-            for row, slot in enumerate(ctx.expanded_idx_mapping.tolist()):
-                if self.banned.get(slot) is not None:
-                    logits[row, self.banned[slot]] = -torch.inf
-            return logits
-
-    return Ban
-
-
 def draft_the_likeliest(worker):
     """V2's n-gram kernel does not run in the interpreter, so its drafts come from `TABLE`."""
     runner, likeliest = worker.model_runner, TABLE.argmax(1)
@@ -222,7 +202,7 @@ def engine_options(args):
     if args.runner == "v2":
         markers = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
         options |= {"max_logprobs": -1, "reasoning_config": markers}
-        options["logits_processors"] = None if args.masks else [banning_processor()]
+        options["logits_processors"] = None if args.masks else ["vllm_processor:Ban"]
     if ON_GPU:
         options |= {"kv_cache_memory_bytes": 1 << 28, "gpu_memory_utilization": 0.02}
         options["async_scheduling"] = True

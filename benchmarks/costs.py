@@ -5,6 +5,7 @@ python benchmarks/costs.py --host DEVICE  # only the host's time in the table, o
 """
 
 import argparse
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -56,47 +57,28 @@ def top_p_parts(model_rows: Tensor) -> None:
 
 def table_work(work: Workload) -> None:
     ours = Ours(work)
-    table, slots = ours.table, ours.slots
-    batch = table.batch(slots)
+    batch = ours.table.batch(ours.slots)
     steps = batch.steps.clone()
-    prompt = work.history[0].numpy()
-    turn = cycle([slots, slots[::-1]])
-
-    def readmit(count: int) -> None:
-        for slot, params in zip(slots[:count], work.params, strict=False):
-            table.remove(slot)
-            table.add(params, prompt)
-
-    def turn_over(count: int) -> None:
-        readmit(count)
-        table.batch(slots, out=batch)  # sends what `add` left on the host
-
     calls = [partial(ours, index) for index in range(INPUTS)]
     times = {"sample, graph": graph_us(calls), "sample, eager": eager_us(calls)}
-    commits = [partial(table.commit, batch, ours.out)] * INPUTS
+    commits = [partial(ours.table.commit, batch, ours.out)] * INPUTS
     times |= {"commit, graph": graph_us(commits), "commit, eager": eager_us(commits)}
     assert (batch.steps > steps).all() and int(batch.steps.max()) < ours.config.max_history
-    times["batch, same slots"] = eager_us([partial(table.batch, slots, out=batch)])
-    times["batch, other slots"] = eager_us([lambda: table.batch(next(turn), out=batch)])
-    times["batch, other slots, no out"] = eager_us([lambda: table.batch(next(turn))])
-    times["remove and add one"] = eager_us([partial(readmit, 1)])
-    for count in (1, 16):
-        times[f"remove and add {count}, then batch"] = eager_us([partial(turn_over, count)])
-    print(f"{ours.config.features or 'no features'}, {len(slots)} requests, us:")
+    print(f"{ours.config.features or 'no features'}, {len(ours.slots)} requests, us:")
     print("  " + "; ".join(f"{name} {us:.1f}" for name, us in times.items()))
 
 
-def host_us(call: Callable[[], object], prepare: Callable[[], object], device: str) -> float:
-    """The median time until `call` returns, with the device idle as it starts."""
+def host_us(call: Callable[[], object], prepare: Callable[[], object], device: str) -> list[float]:
+    """The times until a few calls return, with the device idle as each starts."""
     times = []
-    for _ in range(300):
+    for _ in range(12):
         prepare()
         if device != "cpu":
             torch.accelerator.synchronize()
         start = time.perf_counter()
         call()
         times.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(times)
+    return times[2:]
 
 
 def host_work(device: str, requests: int = 256, vocab: int = 151_936) -> None:
@@ -117,28 +99,25 @@ def host_work(device: str, requests: int = 256, vocab: int = 151_936) -> None:
         status=torch.zeros(requests, dtype=torch.int32, device=device),
     )
 
+    arrivals: list[tuple] = []
+
     def turn_over() -> None:
-        for slot in slots[:16]:
+        for slot, arrival in zip(slots, arrivals, strict=False):
             table.remove(slot)
-            table.add(params[slot], prompts[slot])
+            table.add(*arrival)
         table.batch(slots, out=batch)
 
-    def renew_params() -> None:
-        params[:16] = map(replace, params[:16])
+    def arrive(remake: Callable = lambda own: own, convert: Callable = np.asarray) -> None:
+        arrivals[:] = zip(map(remake, params[:16]), map(convert, prompts[:16]), strict=True)
 
-    def vary_params() -> None:
-        params[:16] = [replace(own, presence_penalty=torch.rand(()).item()) for own in params[:16]]
+    def with_new_penalty(own: tokendraw.SamplingParams) -> tokendraw.SamplingParams:
+        return replace(own, presence_penalty=random.random())
 
-    def list_prompts() -> None:
-        renew_params()
-        prompts[:16] = [np.asarray(prompt).tolist() for prompt in prompts[:16]]
-
-    print(f"the host's time with {requests} requests on {device}, us:")
-    for name, call, prepare in (
-        ("admit 16 with edits, then batch", turn_over, tuple),
-        ("  with new SamplingParams", turn_over, renew_params),
-        ("  with a new penalty in each", turn_over, vary_params),
-        ("  with new SamplingParams and prompts in lists", turn_over, list_prompts),
+    cases = (
+        ("admit 16 with edits, then batch", turn_over, arrive),
+        ("  with new SamplingParams", turn_over, partial(arrive, replace)),
+        ("  with a new penalty in each", turn_over, partial(arrive, with_new_penalty)),
+        ("  new, with prompts in lists", turn_over, partial(arrive, replace, np.ndarray.tolist)),
         ("batch, same slots", lambda: table.batch(slots, out=batch), tuple),
         ("batch, other slots", lambda: table.batch(next(turn), out=batch), tuple),
         ("batch, other slots, no out", lambda: table.batch(next(turn)), tuple),
@@ -148,8 +127,48 @@ def host_work(device: str, requests: int = 256, vocab: int = 151_936) -> None:
             tuple,
         ),
         ("commit", lambda: table.commit(batch, result), tuple),
+    )
+    times: dict[str, list[float]] = {name: [] for name, *_ in cases}
+    for _ in range(30):  # in turns, as a host's speed changes from second to second
+        for name, call, prepare in cases:
+            times[name] += host_us(call, prepare, device)
+    print(f"the host's time with {requests} requests on {device}, us:")
+    for name, own in times.items():
+        print(f"  {name}: {statistics.median(own):.1f}")
+
+
+def flat_top_p(vocab: int = 151_936, seeds: int = 1024) -> None:
+    """One flat row's time, by what top-p makes of the winner of the unfiltered draw."""
+    params = SETTINGS["top-p"]
+    row = torch.randn(1, vocab, device="cuda", dtype=torch.bfloat16) * 2
+    draw = partial(tokendraw.sample, row.expand(seeds, -1), seed=range(seeds), step=0)
+    first = draw(temperature=params.temperature).tokens
+    dropped = first != draw(temperature=params.temperature, top_p=params.top_p).tokens
+    shares = (row[0].float() / params.temperature).softmax(0)
+    groups, own = shares.view(-1, 64), shares[first]
+    most_ahead = (groups.amax(1) >= own[:, None]).float() @ groups.sum(1) - own
+    doubted = most_ahead >= params.top_p
+    config = tokendraw.SamplerConfig(vocab_size=vocab, dtypes=[torch.bfloat16])
+    sampler, out = tokendraw.create_sampler("cuda", config), tokendraw.SampleResult.empty(1, "cuda")
+    zero = torch.zeros(1, dtype=torch.int64, device="cuda")
+    for name, among in (
+        ("kept, by the summaries", ~doubted),
+        ("kept, once weighed", doubted & ~dropped),
+        ("dropped, and drawn again", dropped),
     ):
-        print(f"  {name}: {host_us(call, prepare, device):.1f}")
+        times = []
+        for top_p in (1.0, params.top_p):
+            settings = {"temperature": params.temperature, "top_p": top_p}
+            columns = {key: torch.tensor([value], device="cuda") for key, value in settings.items()}
+            batches = [
+                tokendraw.Batch(slots=zero, steps=zero, seed=seed, **columns)
+                for seed in among.nonzero()[:64]
+            ]
+            times.append(graph_us([partial(sampler.sample, row, b, out=out) for b in batches]))
+        print(
+            f"flat top-p, a winner {name}: {among.float().mean():.0%} of draws, "
+            f"{times[1]:.1f} us, against {times[0]:.1f} without top-p"
+        )
 
 
 def memory(work: Workload) -> None:
@@ -175,6 +194,7 @@ def main() -> None:
         memory(work)
         table_work(work)
     top_p_parts(model_rows)
+    flat_top_p()
     growth(model_rows)
 
 
