@@ -8,8 +8,8 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from tokendraw import SamplerConfig, Watermark
-from tokendraw.backends.cuda.slices.operations import CudaSlice
-from tokendraw.backends.cuda.variants import variants
+from tokendraw.backends.cuda.runtime.variants import variants
+from tokendraw.backends.cuda.slices import CudaSlice
 from tokendraw.interface.features import FEATURES
 
 

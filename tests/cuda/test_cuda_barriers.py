@@ -12,7 +12,7 @@ def test_a_stage_that_is_called_begins_and_ends_with_a_barrier():
         node
         for path in KERNELS.rglob("*.py")
         for node in ast.parse(path.read_text(encoding="utf-8")).body
-        if isinstance(node, ast.FunctionDef) and "shared" in map(ast.unparse, node.decorator_list)
+        if isinstance(node, ast.FunctionDef) and "noinline" in map(ast.unparse, node.decorator_list)
     ]
     assert stages
     for stage in stages:

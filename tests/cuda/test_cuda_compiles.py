@@ -7,7 +7,7 @@ import pytest
 
 pytest.importorskip("triton")
 
-from tokendraw.backends.cuda.variants import KERNELS
+from tokendraw.backends.cuda.runtime.variants import KERNELS
 
 SCRIPT = Path(__file__).with_name("compile_variants.py")
 SLICED = {name for name in KERNELS if name.startswith("slice_")}

@@ -21,7 +21,7 @@ def test_warmup_compiles_what_it_reports_and_nothing_compiles_later(fresh_python
 
 def test_only_the_listed_dtypes_and_float32_are_warmed():
     pytest.importorskip("triton")
-    from tokendraw.backends.cuda.variants import variants
+    from tokendraw.backends.cuda.runtime.variants import variants
 
     listed = variants(config("plain")).values()
     assert {dtype_name(v.dtype) for v in listed if v.dtype} == {"bfloat16", "float32"}

@@ -48,7 +48,7 @@ def compile_kernels(rank):
         elif rank == 0:
             create(device, config, 0, 8).warmup()
     if wanted:
-        from tokendraw.backends.cuda.launch import load
+        from tokendraw.backends.cuda.runtime.launch import load
 
         load(sorted(wanted, key=str)[rank::4], device)
 

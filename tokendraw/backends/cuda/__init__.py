@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
-from ...interface.features import FEATURES
 from ...interface.hooks import hookimpl
 from ..portable import unless_own_prf
 
@@ -25,6 +24,11 @@ if TYPE_CHECKING:
 
 _OLDEST_TRITON = (3, 6)
 _OLDEST_CAPABILITY = (8, 0)
+_FEATURES = frozenset(
+    {"penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"}
+    | {"logprobs", "vllm_logprobs", "entropy", "masks", "watermark"}
+    | {"speculation", "rejection", "processors"}
+)
 
 
 def _probe_triton() -> str | None:
@@ -81,7 +85,7 @@ def _commit(commit: Commit) -> None:
 
 
 def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
-    from .slices.operations import CudaSlice
+    from .slices import CudaSlice
 
     return CudaSlice(device, config, start, stop)
 
@@ -103,7 +107,7 @@ def tokendraw_backends() -> list[Backend]:
         priority=50,
         probe=_probe,
         create=_create,
-        features=FEATURES,
+        features=_FEATURES,
         commit=_commit,
         find_masks=_find_masks,
         slices=_slices,

@@ -9,11 +9,11 @@ from ...interface.admission import Admissions
 from ...interface.commit import Commit
 from ...interface.masks import SamplingMasks
 from ...interface.upload import upload, uploaded
-from . import packing
 from .kernels.admit import PARTS
-from .kernels.masks import PACKED_AT_A_TIME
-from .launch import Launch, address, address_or_null, launcher
-from .variants import Variant, commit_variant
+from .kernels.reports.masks import PACKED_AT_A_TIME
+from .runtime import packing
+from .runtime.launch import Launch, address, address_or_null, launcher
+from .runtime.variants import Variant, commit_variant
 
 
 @lru_cache

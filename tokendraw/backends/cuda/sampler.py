@@ -16,14 +16,14 @@ from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
 from ...interface.seals import derived
 from ...interface.verification import VerifyResult, admit_verify
-from . import packing
-from .grid import spread, staggered
-from .kernels.drafts import REQUESTS_AT_A_TIME
-from .launch import Launch, address, launcher, load
-from .spec import Spec
-from .turns import Turns
-from .variants import Key, variants
-from .workspace import Workspace
+from .kernels.base.spec import Spec
+from .kernels.verify import REQUESTS_AT_A_TIME
+from .runtime import packing
+from .runtime.grid import spread, staggered
+from .runtime.launch import Launch, address, launcher, load
+from .runtime.turns import Turns
+from .runtime.variants import Key, variants
+from .runtime.workspace import Workspace
 
 _NO_FEATURES = (None,) * 6
 _MOST_PLANS = 4096
@@ -89,9 +89,9 @@ class CudaSampler:
         with self._turns.lock:
             self._draw(logits, layout, batch, out, draft_logits)
         requests, results, verdicts = derived(packing.verdicts, out)
-        extras, runs = derived(packing.runs, batch)
+        optional, runs = derived(packing.runs, batch)
         programs = -(-requests // REQUESTS_AT_A_TIME.value)
-        self._launcher("accept")(programs, extras, results, (*runs, *verdicts, layout.shape[0]))
+        self._launcher("accept")(programs, optional, results, (*runs, *verdicts, layout.shape[0]))
         return out
 
     def _draw(
@@ -127,22 +127,22 @@ class CudaSampler:
     ) -> Launches:
         key = layout, logits.data_ptr() % 16
         draw, programs, sizes = self._plans.get(key) or self._plan(key, logits)
-        scratch, more = self._workspace.scratch, self._workspace.more
+        scratch, buffers = self._workspace.scratch, self._workspace.buffers
         results, reports, masks = derived(packing.results, out)
         if not self._featured:
             rows = derived(packing.settings, batch) + sizes
             return (), draw, programs, (rows, scratch, results, *_NO_FEATURES)
-        settings, state, extras = derived(packing.featured, batch)
+        settings, state, optional = derived(packing.featured, batch)
         rows, proposals = settings + sizes, packing.draft_logits(drafts, layout.dtype)
         before: list[tuple[Launch, tuple]] = []
         if self._prepared:
-            own = layout.shape[0], rows, state, extras, more, self._contexts
+            own = layout.shape[0], rows, state, optional, buffers, self._contexts
             before.append((self._launcher("prepare"), own))
         if drafts is not None:
             aligned = packing.is_aligned(drafts, self.config.vocab_size)
             weigh = self._launcher("weigh_drafts", drafts.dtype, aligned)
-            before.append((weigh, (programs, proposals, rows, scratch, extras, more)))
-        features = state, extras, more, reports, masks, proposals
+            before.append((weigh, (programs, proposals, rows, scratch, optional, buffers)))
+        features = state, optional, buffers, reports, masks, proposals
         return before, draw, programs, (rows, scratch, results, *features)
 
     def _plan(self, key: tuple, logits: Tensor) -> Plan:

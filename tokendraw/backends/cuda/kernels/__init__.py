@@ -1,1 +1,1 @@
-"""The Triton code. `draw`, `prepare`, `drafts`, `commit` and `masks` hold the kernels."""
+"""The Triton code: entry points, over folders that import only downwards."""

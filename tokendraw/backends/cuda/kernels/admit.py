@@ -5,23 +5,26 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ....interface import limits
-from ....interface import state as layout
-from ....interface.admission import Word
-from .arguments import Int, Ints, Longs, State
-from .columns import INTEGER, REAL, USES, _constants
-from .primitives import GROUP, tokens_of
+from .base.arguments import Int, Ints, Longs, State
+from .base.constants import (
+    COUNT_MASK,
+    GROUP,
+    INTEGER,
+    MAX_MATCH,
+    MAX_RAISED,
+    MAX_SEQUENCE,
+    REAL,
+    USES,
+    WORD,
+)
+from .base.primitives import tokens_of
 
 PARTS = tl.constexpr(3)  # programs for one request: its counts, its bias, and all the rest
-WORD = _constants("Word", Word.__members__)
 _BLOCK = tl.constexpr(1024)
-_SEQUENCE = tl.constexpr(limits.MAX_SEQUENCE)
-_MATCH = tl.constexpr(limits.MAX_MATCH)
-_RAISED = tl.constexpr(layout.MAX_RAISED)
-_IN_PROMPT = tl.constexpr(layout.COUNT_MASK + 1)
+_IN_PROMPT = COUNT_MASK + 1
 
 
-class Arrivals(NamedTuple):
+class AdmitArguments(NamedTuple):
     """The message, and the `SlotTensors` with floats as their bits."""
 
     message: Ints
@@ -42,7 +45,7 @@ class Arrivals(NamedTuple):
 
 
 @triton.jit
-def admit_kernel(given: Arrivals, state: State, SPEC: tl.constexpr) -> None:
+def admit_kernel(given: AdmitArguments, state: State, SPEC: tl.constexpr) -> None:
     part = tl.program_id(0) % PARTS
     record = given.message + tl.load(given.message + tl.program_id(0) // PARTS)
     slot, groups = tl.load(record + WORD.SLOT).to(tl.int64), tl.cdiv(given.vocab, GROUP)
@@ -86,7 +89,9 @@ def _fill(target: tl.tensor, length: tl.tensor, value: tl.tensor) -> None:
 
 
 @triton.jit
-def _mark(record: tl.tensor, word: tl.constexpr, bitmask: tl.tensor, SET: tl.constexpr) -> None:
+def _write_bits(
+    record: tl.tensor, word: tl.constexpr, bitmask: tl.tensor, SET: tl.constexpr
+) -> None:
     ids, length = _run(record, word)
     for start in range(0, length, _BLOCK):
         place = start + tl.arange(0, _BLOCK)
@@ -100,18 +105,18 @@ def _mark(record: tl.tensor, word: tl.constexpr, bitmask: tl.tensor, SET: tl.con
 
 
 @triton.jit
-def _clear(values: tl.tensor, marks: tl.tensor, groups: tl.tensor) -> None:
+def _clear(values: tl.tensor, flags: tl.tensor, groups: tl.tensor) -> None:
     """Zero the marked groups, which are the only ones that hold anything, and then the marks."""
     for start in range(0, groups, 256):
         group = start + tl.arange(0, 256)
-        used = tl.load(marks + group, group < groups, 0) != 0
+        used = tl.load(flags + group, group < groups, 0) != 0
         tl.store(values + tokens_of(group), 0, used[:, None])
     tl.debug_barrier()
-    _fill(marks, groups, 0)
+    _fill(flags, groups, 0)
 
 
 @triton.jit
-def _write_settings(record: tl.tensor, slot: tl.tensor, given: Arrivals) -> None:
+def _write_settings(record: tl.tensor, slot: tl.tensor, given: AdmitArguments) -> None:
     tl.store(given.steps + slot, tl.load(record + WORD.STEP).to(tl.int64))
     tl.store(given.tickets + slot, tl.load(record + WORD.TICKET).to(tl.int64))
     tl.store(given.seed + 2 * slot, tl.load(record + WORD.SEED_LOW))
@@ -132,10 +137,10 @@ def _write_rows(record: tl.tensor, slot: tl.tensor, groups: tl.tensor, state: St
     integers = state.integers + slot * INTEGER.COUNT
     _copy(record, WORD.REALS, _words(state.reals) + slot * REAL.COUNT)
     _copy(record, WORD.INTEGERS, integers)
-    _copy(record, WORD.RAISED, state.raised + slot * _RAISED)
-    _copy(record, WORD.SEQUENCES, state.sequences + slot * state.max_sequences * _SEQUENCE)
-    _copy(record, WORD.MARKERS, state.markers + slot * 2 * _SEQUENCE)
-    _copy(record, WORD.DRY_PENALTIES, _words(state.dry_penalties) + slot * (_MATCH + 1))
+    _copy(record, WORD.RAISED, state.raised + slot * MAX_RAISED)
+    _copy(record, WORD.SEQUENCES, state.sequences + slot * state.max_sequences * MAX_SEQUENCE)
+    _copy(record, WORD.MARKERS, state.markers + slot * 2 * MAX_SEQUENCE)
+    _copy(record, WORD.DRY_PENALTIES, _words(state.dry_penalties) + slot * (MAX_MATCH + 1))
     _copy(record, WORD.HISTORY, state.history + slot * (state.max_history + 1))
     _copy(record, WORD.SPILLS, state.spills + slot * 2 * state.max_spills)
     tl.debug_barrier()
@@ -148,14 +153,14 @@ def _write_rows(record: tl.tensor, slot: tl.tensor, groups: tl.tensor, state: St
     if (uses & USES.BANNED) != 0:
         allowed = tl.load(record + WORD.ALLOWED) > tl.load(record + (WORD.ALLOWED - 1))
         _fill(state.banned + slot * words, words, tl.where(allowed, -1, 0))
-        _mark(record, WORD.ALLOWED, state.banned + slot * words, False)
-        _mark(record, WORD.BANNED, state.banned + slot * words, True)
+        _write_bits(record, WORD.ALLOWED, state.banned + slot * words, False)
+        _write_bits(record, WORD.BANNED, state.banned + slot * words, True)
     if tl.load(sent + INTEGER.MIN_TOKENS) != 0:
         _fill(state.stops + slot * words, words, 0)
-        _mark(record, WORD.STOPS, state.stops + slot * words, True)
+        _write_bits(record, WORD.STOPS, state.stops + slot * words, True)
     if (uses & USES.DRY) != 0:
         _fill(state.breakers + slot * words, words, 0)
-        _mark(record, WORD.BREAKERS, state.breakers + slot * words, True)
+        _write_bits(record, WORD.BREAKERS, state.breakers + slot * words, True)
 
 
 @triton.jit

@@ -5,14 +5,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ....interface import state as layout
-from .arguments import Bytes, Int, Ints, Longs, State
-from .columns import INTEGER, STATUS, USES
-from .primitives import GROUP
+from .base.arguments import Bytes, Int, Ints, Longs, State
+from .base.constants import COUNT_MASK, GROUP, INTEGER, SPILL, STATUS, USES
 
 _BLOCK = tl.constexpr(256)
-_COUNT_MASK = tl.constexpr(layout.COUNT_MASK)
-_SPILL = tl.constexpr(layout.SPILL)
 
 
 class Entries(NamedTuple):
@@ -111,9 +107,9 @@ def _count(
     place = state.counts + slot * groups * GROUP + token
     used = state.integers + slot * INTEGER.COUNT + INTEGER.SPILLS
     entry, spills = tl.load(place, active, 0).to(tl.int32), tl.load(used)
-    count = (entry & _COUNT_MASK) + change
-    spilled = tl.where(count > _COUNT_MASK, _SPILL, tl.where(count < 0, -_SPILL, 0))
-    prompt_bit = tl.where(forgotten, 0, entry & ~_COUNT_MASK)
+    count = (entry & COUNT_MASK) + change
+    spilled = tl.where(count > COUNT_MASK, SPILL, tl.where(count < 0, -SPILL, 0))
+    prompt_bit = tl.where(forgotten, 0, entry & ~COUNT_MASK)
     tl.store(place, (prompt_bit | (count - spilled)).to(tl.int16), active)
     tl.store(state.counted + slot * groups + (token >> 6), 1, active)
     spilling = active & (spilled != 0) & (spills < state.max_spills)

@@ -7,77 +7,29 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
-from ..spec import ALIGNED_GROUPS
-from .arguments import (
+from .base.arguments import (
     DraftLogits,
-    Extras,
-    FeatureScratch,
+    FeatureBuffers,
     Logits,
     Masks,
+    OptionalInputs,
     Reports,
     Results,
     Rows,
     Scratch,
     State,
 )
-from .columns import STATUS
-from .direct import count_raised, draw_directly, is_direct
-from .edits import load_edits, with_uses
-from .primitives import GROUP, pause, whole
-from .rejection import locate_draft
-from .resolve import Outputs, resolve, resolve_apart
-from .row import Row, viewed
-from .scan import Job, Share, scan
-from .settings import load_filters, load_settings, make_plan
-from .survey import CANDIDATES
-from .tiles import fetch_tile
-from .watermark import load_mark
-
-_ALIGNED_GROUPS = tl.constexpr(ALIGNED_GROUPS)
-
-
-@triton.jit
-def open_row(
-    start: tl.tensor,
-    offset: tl.tensor,
-    column_stride: tl.tensor,
-    index: tl.tensor,
-    vocab: tl.tensor,
-    scratch: Scratch,
-    SPEC: tl.constexpr,
-) -> Row:
-    """A row without its edits."""
-    if SPEC.aligned:
-        # The rounding tells the compiler what the host has checked.
-        logits, stride, readable = start + (offset >> 3) * 8, whole(1), tl.cdiv(vocab, 8) * 8
-    else:
-        logits, stride, readable = start + offset, column_stride.to(tl.int64), vocab
-    groups = tl.cdiv(vocab, GROUP)
-    summaries = index * (tl.cdiv(groups, _ALIGNED_GROUPS) * _ALIGNED_GROUPS)
-    candidates = scratch.candidates + index * CANDIDATES
-    return Row(
-        logits,
-        stride,
-        vocab,
-        whole(0),
-        vocab,
-        readable,
-        groups,
-        summaries,
-        scratch.maxima,
-        scratch.listed + summaries,
-        candidates,
-        whole(0),
-    )
-
-
-@triton.jit
-def own_share(rows: Rows, SPEC: tl.constexpr) -> tuple[tl.tensor, Share]:
-    """This program's row, in 64 bits as a batch can pass 2^31 logits, and its tiles."""
-    index, part = (tl.program_id(0) // rows.parts).to(tl.int64), tl.program_id(0) % rows.parts
-    first = part * rows.tiles_per_part
-    stop = tl.minimum(first + rows.tiles_per_part, tl.cdiv(rows.vocab, GROUP * SPEC.tile))
-    return index, Share(first * SPEC.tile, (stop - 1) * SPEC.tile)
+from .base.constants import STATUS
+from .base.primitives import false, i32, pause
+from .routes.late_edits import can_edit_late, count_raised, draw_with_late_edits
+from .routes.rejection import locate_draft
+from .routes.resolve import Outputs, resolve, resolve_noinline
+from .rows.edits import load_edits, with_uses
+from .rows.row import open_row, row_view
+from .rows.settings import load_filters, load_settings, make_plan
+from .rows.tiles import fetch_tile
+from .rows.watermark import load_watermark
+from .summaries.scan import Job, own_tiles, scan
 
 
 @triton.jit
@@ -87,14 +39,14 @@ def draw_kernel(
     scratch: Scratch,
     results: Results,
     state: State,
-    extras: Extras,
-    more: FeatureScratch,
+    optional: OptionalInputs,
+    buffers: FeatureBuffers,
     reports: Reports,
     masks: Masks,
     draft_logits: DraftLogits,
     SPEC: tl.constexpr,
 ) -> None:
-    index, share = own_share(rows, SPEC)
+    index, tiles = own_tiles(rows, SPEC)
     row = open_row(
         logits.start,
         index * logits.row_stride,
@@ -108,24 +60,26 @@ def draw_kernel(
         gdc_wait()
     if SPEC.compiled and (tl.program_id(0) >= rows.units) & (tl.program_id(0) < 2 * rows.units):
         pause(rows.delay)
-    fetched = fetch_tile(row, share.last, False, SPEC)
+    fetched = fetch_tile(row, tiles.last, False, SPEC)
     settings = load_settings(index, rows, state, SPEC)
     filters = load_filters(settings, state, SPEC)
-    has_draft = whole(0) != 0
+    has_draft = false()
     if SPEC.rejection:
-        has_draft = locate_draft(index, extras, draft_logits)[0]
-    plan = make_plan(index, settings, filters, has_draft, rows.vocab, extras, reports, SPEC)
-    job = Job(settings, filters, plan, load_mark(index, more, SPEC), scratch, more)
+        has_draft = locate_draft(index, optional, draft_logits)[0]
+    plan = make_plan(index, settings, filters, has_draft, rows.vocab, optional, reports, SPEC)
+    job = Job(settings, filters, plan, load_watermark(index, buffers, SPEC), scratch, buffers)
     if SPEC.edited:
-        edits = load_edits(index, settings, rows.vocab, state, extras, more, SPEC)
-        row = viewed(row, row.maxima, edits)
+        edits = load_edits(index, settings, rows.vocab, state, optional, buffers, SPEC)
+        row = row_view(row, row.maxima, edits)
     scanned = row
-    if SPEC.direct:
+    if SPEC.late_edits:
         raised = count_raised(job, state, SPEC)
-        direct = is_direct(row, job, raised, SPEC)
+        late_edits = can_edit_late(row, job, raised, SPEC)
         if SPEC.sparse_edits:
-            scanned = viewed(row, row.maxima, with_uses(edits, tl.where(direct, 0, edits.uses)))
-    scan(scanned, job, fetched, share, SPEC)
+            scanned = row_view(
+                row, row.maxima, with_uses(edits, tl.where(late_edits, 0, edits.uses))
+            )
+    scan(scanned, job, fetched, tiles, SPEC)
 
     tl.debug_barrier()  # all of this program's summaries are written before it reports
     last = rows.parts == 1
@@ -133,17 +87,17 @@ def draw_kernel(
         last = tl.atomic_add(scratch.arrivals + index, 1, sem="acq_rel") == rows.parts - 1
     if last:
         outputs = Outputs(results, reports, masks)
-        if SPEC.direct:
-            token = whole(-1)
-            if direct:
-                token = draw_directly(index, row, job, raised, extras, reports, SPEC)
+        if SPEC.late_edits:
+            token = i32(-1)
+            if late_edits:
+                token = draw_with_late_edits(index, row, job, raised, optional, reports, SPEC)
             if token >= 0:
                 tl.store(results.tokens + index, token)
                 tl.store(results.statuses + index, STATUS.OK)
             else:
-                resolve_apart(
-                    index, row, job, direct, has_draft, extras, draft_logits, outputs, SPEC
+                resolve_noinline(
+                    index, row, job, late_edits, has_draft, optional, draft_logits, outputs, SPEC
                 )
         else:
-            resolve(index, row, job, has_draft, extras, draft_logits, outputs, SPEC)
+            resolve(index, row, job, has_draft, optional, draft_logits, outputs, SPEC)
         tl.store(scratch.arrivals + index, 0)

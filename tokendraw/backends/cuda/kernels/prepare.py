@@ -6,18 +6,16 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ....interface import limits, prf
-from .arguments import FORCED, GRAMMAR, SKIP, Extras, FeatureScratch, Int, Rows, State
-from .columns import FACT, INTEGER, PURPOSE, REAL, USES
-from .history import History, load_history, token_at
-from .noise import coin
-from .primitives import GROUP, tokens_of, whole
-from .settings import Settings, load_settings
-from .watermark import philox
+from ....interface import prf
+from .base.arguments import FORCED, GRAMMAR, SKIP, FeatureBuffers, Int, OptionalInputs, Rows, State
+from .base.constants import GROUP, INTEGER, MAX_MATCH, MAX_SEQUENCE, PREPARED, PURPOSE, REAL, USES
+from .base.primitives import false, i32, tokens_of
+from .rows.history import History, load_history, token_at
+from .rows.noise import coin
+from .rows.settings import Settings, load_settings
+from .rows.watermark import philox
 
 _BLOCK = tl.constexpr(2048)
-_SEQUENCE = tl.constexpr(limits.MAX_SEQUENCE)
-_MATCH = tl.constexpr(limits.MAX_MATCH)
 _CONTEXT_DOMAIN = tl.constexpr(prf.CONTEXT_DOMAIN)
 _TOKEN_DOMAIN = tl.constexpr(prf.TOKEN_DOMAIN)
 
@@ -42,8 +40,8 @@ class Repeats(NamedTuple):
 def prepare_kernel(
     rows: Rows,
     state: State,
-    extras: Extras,
-    more: FeatureScratch,
+    optional: OptionalInputs,
+    buffers: FeatureBuffers,
     contexts: Contexts,
     SPEC: tl.constexpr,
 ) -> None:
@@ -52,61 +50,72 @@ def prepare_kernel(
         gdc_launch_dependents()
     index = tl.program_id(0).to(tl.int64)
     settings = load_settings(index, rows, state, SPEC)
-    history = load_history(index, settings, rows.vocab, state, extras, SPEC)
-    facts, groups = more.facts + index * FACT.COUNT, tl.cdiv(rows.vocab, GROUP)
-    bans = more.bans.to(tl.pointer_type(tl.int32)) + index * groups * 2
+    history = load_history(index, settings, rows.vocab, state, optional, SPEC)
+    prepared, groups = buffers.prepared + index * PREPARED.COUNT, tl.cdiv(rows.vocab, GROUP)
+    bans = buffers.bans.to(tl.pointer_type(tl.int32)) + index * groups * 2
     integers = state.integers + settings.slot * INTEGER.COUNT
-    ngram, dry, dry_start, context, context_start = whole(0), whole(0), whole(0), whole(0), whole(0)
+    ngram, dry, dry_start, context, context_start = i32(0), i32(0), i32(0), i32(0), i32(0)
 
     if SPEC.bans:
         if SPEC.constraints:
             ngram = tl.load(integers + INTEGER.NGRAM_SIZE, settings.valid, 0)
         tl.store(
-            facts + FACT.BANS,
-            _write_bans(index, bans, settings, history, ngram, state, extras, SPEC),
+            prepared + PREPARED.BANS,
+            _write_bans(index, bans, settings, history, ngram, state, optional, SPEC),
         )
-        forced = tl.load(extras.forced + index, (extras.given & FORCED) != 0, -1).to(tl.int32)
+        forced = tl.load(optional.forced + index, (optional.given & FORCED) != 0, -1).to(tl.int32)
         if SPEC.constraints and (forced < 0) & ((settings.uses & USES.THINKING) != 0):
-            markers = state.markers + settings.slot * 2 * _SEQUENCE
+            markers = state.markers + settings.slot * 2 * MAX_SEQUENCE
             forced = _forced_by_budget(
                 history, markers, tl.load(integers + INTEGER.THINKING_BUDGET), SPEC
             )
-        tl.store(facts + FACT.FORCED, forced)
+        tl.store(prepared + PREPARED.FORCED, forced)
     if SPEC.dry and (settings.uses & USES.DRY) != 0:
-        _clear_notes(more.noted + index * groups, more.notes + index * groups * GROUP, groups)
-        back = tl.arange(0, _MATCH)
+        _clear_dry(
+            buffers.dry_flags + index * groups, buffers.dry_amounts + index * groups * GROUP, groups
+        )
+        back = tl.arange(0, MAX_MATCH)
         latest = token_at(history, history.length - 1 - back, SPEC)
         dry = tl.min(
-            tl.where((latest < 0) | _is_breaker(latest, settings, groups, state), back, _MATCH), 0
+            tl.where((latest < 0) | _is_breaker(latest, settings, groups, state), back, MAX_MATCH),
+            0,
         )
         dry_start = tl.maximum(history.length - tl.load(integers + INTEGER.DRY_WINDOW), 0)
-    marked = whole(0) != 0
+    watermarked = false()
     if SPEC.watermark:
-        skipped = tl.load(extras.skip + index, (extras.given & SKIP) != 0, 0) != 0
+        skipped = tl.load(optional.skip + index, (optional.given & SKIP) != 0, 0) != 0
         prompt_length = tl.load(integers + INTEGER.PROMPT_LENGTH)
         padded = history.length - prompt_length < contexts.width
-        marked = (
+        watermarked = (
             ((settings.uses & USES.WATERMARK) != 0)
             & ~skipped
             & ~(padded & (contexts.with_prompt != 0))
         )
-        context = tl.where(marked & ~padded & (contexts.deduplicated != 0), contexts.width, 0)
+        context = tl.where(watermarked & ~padded & (contexts.deduplicated != 0), contexts.width, 0)
         context_start = tl.maximum(
             tl.where(contexts.with_prompt != 0, 0, prompt_length) + contexts.width,
             history.length - tl.load(integers + INTEGER.WATERMARK_WINDOW),
         )
-        if marked:
-            _write_mark(
-                facts + FACT.MARK, settings, history, prompt_length, contexts.width, state, SPEC
+        if watermarked:
+            _write_watermark(
+                prepared + PREPARED.WATERMARK_KEYS,
+                settings,
+                history,
+                prompt_length,
+                contexts.width,
+                state,
+                SPEC,
             )
 
     if SPEC.history:
         repeats = Repeats(ngram, dry, dry_start, context, context_start)
-        marked &= ~_follow_repeats(index, bans, settings, history, repeats, state, more, SPEC)
-    if SPEC.constraints and settings.valid & ((extras.given & GRAMMAR) != 0):
-        _hold_stops(index, bans, settings, rows.vocab, state, extras)
+        watermarked &= ~_follow_repeats(
+            index, bans, settings, history, repeats, state, buffers, SPEC
+        )
+    if SPEC.constraints and settings.valid & ((optional.given & GRAMMAR) != 0):
+        _hold_stops(index, bans, settings, rows.vocab, state, optional)
     if SPEC.watermark:
-        tl.store(facts + FACT.MARKED, marked.to(tl.int32))
+        tl.store(prepared + PREPARED.WATERMARKED, watermarked.to(tl.int32))
 
 
 @triton.jit
@@ -117,13 +126,15 @@ def _write_bans(
     history: History,
     ngram: tl.tensor,
     state: State,
-    extras: Extras,
+    optional: OptionalInputs,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
     """Join the grammar, the request's own bans and its sequences. Returns whether there are any."""
-    words, sequences = tl.cdiv(history.vocab, GROUP) * 2, whole(0)
-    in_grammar = tl.where((extras.given & GRAMMAR) != 0, tl.minimum(extras.grammar_words, words), 0)
-    in_banned, in_stops = whole(0), whole(0)
+    words, sequences = tl.cdiv(history.vocab, GROUP) * 2, i32(0)
+    in_grammar = tl.where(
+        (optional.given & GRAMMAR) != 0, tl.minimum(optional.grammar_words, words), 0
+    )
+    in_banned, in_stops = i32(0), i32(0)
     if SPEC.constraints and settings.valid:
         integers = state.integers + settings.slot * INTEGER.COUNT
         in_banned = tl.where((settings.uses & USES.BANNED) != 0, words, 0)
@@ -134,7 +145,7 @@ def _write_bans(
     for start in range(0, tl.where(any_bans, words, 0), _BLOCK):
         word = start + tl.arange(0, _BLOCK)
         banned = ~tl.load(
-            extras.grammar + index * extras.grammar_words + word, word < in_grammar, -1
+            optional.grammar + index * optional.grammar_words + word, word < in_grammar, -1
         )
         if SPEC.constraints:
             banned |= tl.load(state.banned + settings.slot * words + word, word < in_banned, 0)
@@ -143,11 +154,11 @@ def _write_bans(
     tl.debug_barrier()
 
     if SPEC.constraints:
-        back = tl.arange(0, _SEQUENCE)
+        back = tl.arange(0, MAX_SEQUENCE)
         latest = token_at(history, history.length - back, SPEC)
         for start in range(0, sequences, 64):
             entry = start + tl.arange(0, 64)
-            stored = state.sequences + (settings.slot * state.max_sequences + entry) * _SEQUENCE
+            stored = state.sequences + (settings.slot * state.max_sequences + entry) * MAX_SEQUENCE
             ids = tl.load(stored[:, None] + back[None, :], (entry < sequences)[:, None], -1)
             differs = (ids != latest[None, :]) & (ids >= 0) & (back > 0)[None, :]
             last = tl.load(stored, entry < sequences, -1)
@@ -169,18 +180,18 @@ def _hold_stops(
     settings: Settings,
     vocab: tl.tensor,
     state: State,
-    extras: Extras,
+    optional: OptionalInputs,
 ) -> None:
     """Add the stop ids to all the other bans, unless a grammar has left nothing else."""
     if _is_too_short(settings, state):
         words = tl.cdiv(vocab, 32)
         stops = state.stops + settings.slot * tl.cdiv(vocab, GROUP) * 2
-        grammar = extras.grammar + index * extras.grammar_words
-        left, restricted = whole(0), whole(0)
+        grammar = optional.grammar + index * optional.grammar_words
+        left, restricted = i32(0), i32(0)
         tl.debug_barrier()
         for start in range(0, words, _BLOCK):
             word = start + tl.arange(0, _BLOCK)
-            inside = tl.where(word < vocab >> 5, -1, ~((whole(0) - 1) << (vocab & 31)))
+            inside = tl.where(word < vocab >> 5, -1, ~((i32(0) - 1) << (vocab & 31)))
             banned = tl.load(bans + word, word < words, -1, volatile=True)  # atomics wrote some
             banned |= tl.load(stops + word, word < words, -1)
             left |= tl.max(((~banned & inside) != 0).to(tl.int32), 0)
@@ -188,8 +199,8 @@ def _hold_stops(
             restricted |= tl.max((refused != 0).to(tl.int32), 0)
         for start in range(0, tl.where((left != 0) | (restricted == 0), words, 0), _BLOCK):
             word = start + tl.arange(0, _BLOCK)
-            held = tl.load(stops + word, word < words, 0)
-            tl.atomic_or(bans + word, held, held != 0, sem="relaxed")
+            stop_bits = tl.load(stops + word, word < words, 0)
+            tl.atomic_or(bans + word, stop_bits, stop_bits != 0, sem="relaxed")
 
 
 @triton.jit
@@ -206,14 +217,14 @@ def _is_breaker(token: tl.tensor, settings: Settings, groups: tl.tensor, state: 
 
 
 @triton.jit
-def _clear_notes(noted: tl.tensor, notes: tl.tensor, groups: tl.tensor) -> None:
+def _clear_dry(dry_flags: tl.tensor, dry_amounts: tl.tensor, groups: tl.tensor) -> None:
     """Zero what this row's last use of DRY left."""
     for start in range(0, groups, 256):
         group = start + tl.arange(0, 256)
-        used = tl.load(noted + group, group < groups, 0) != 0
-        tl.store(notes + tokens_of(group), 0.0, used[:, None])
+        used = tl.load(dry_flags + group, group < groups, 0) != 0
+        tl.store(dry_amounts + tokens_of(group), 0.0, used[:, None])
         tl.debug_barrier()
-        tl.store(noted + group, 0, used)
+        tl.store(dry_flags + group, 0, used)
     tl.debug_barrier()
 
 
@@ -225,7 +236,7 @@ def _follow_repeats(
     history: History,
     repeats: Repeats,
     state: State,
-    more: FeatureScratch,
+    buffers: FeatureBuffers,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
     """Find how far the tokens before each position end as the history does, and act on that.
@@ -235,11 +246,11 @@ def _follow_repeats(
     longest = tl.maximum(tl.maximum(repeats.ngram - 1, repeats.dry), repeats.context)
     first = tl.where(repeats.context > 0, repeats.context_start, history.length)
     first = tl.where(repeats.dry > 0, tl.minimum(first, repeats.dry_start), first)
-    groups, repeated = tl.cdiv(history.vocab, GROUP), whole(0)
+    groups, repeated = tl.cdiv(history.vocab, GROUP), i32(0)
     for start in range(tl.where(repeats.ngram > 0, 0, first), history.length, _BLOCK):
         position = start + tl.arange(0, _BLOCK)
         token = token_at(history, position, SPEC)
-        length, back, matching = tl.where(position < history.length, 0, -1), whole(0), longest > 0
+        length, back, matching = tl.where(position < history.length, 0, -1), i32(0), longest > 0
         while matching:
             due = token_at(history, history.length - 1 - back, SPEC)
             same = (token_at(history, position - 1 - back, SPEC) == due) & (due >= 0)
@@ -251,17 +262,19 @@ def _follow_repeats(
         if SPEC.dry and repeats.dry > 0:
             extent = tl.minimum(tl.minimum(length, repeats.dry), position - repeats.dry_start)
             penalty = tl.load(
-                state.dry_penalties + settings.slot * (_MATCH + 1) + extent,
+                state.dry_penalties + settings.slot * (MAX_MATCH + 1) + extent,
                 (extent > 0) & (token >= 0),
                 0.0,
             )
-            noted = (penalty > 0) & ~_is_breaker(
+            dry_flags = (penalty > 0) & ~_is_breaker(
                 tl.where(penalty > 0, token, -1), settings, groups, state
             )
             # Positive floats are ordered as their bits are.
-            notes = more.notes.to(tl.pointer_type(tl.int32)) + index * groups * GROUP
-            tl.atomic_max(notes + token, penalty.to(tl.int32, bitcast=True), noted, sem="relaxed")
-            tl.store(more.noted + index * groups + (token >> 6), 1, noted)
+            dry_amounts = buffers.dry_amounts.to(tl.pointer_type(tl.int32)) + index * groups * GROUP
+            tl.atomic_max(
+                dry_amounts + token, penalty.to(tl.int32, bitcast=True), dry_flags, sem="relaxed"
+            )
+            tl.store(buffers.dry_flags + index * groups + (token >> 6), 1, dry_flags)
         if SPEC.watermark and repeats.context > 0:
             again = (length >= repeats.context) & (position >= repeats.context_start)
             repeated |= tl.max(again.to(tl.int32), 0)
@@ -284,15 +297,15 @@ def _last_place(
 def _forced_by_budget(
     history: History, markers: tl.tensor, budget: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
-    opening, closing, place = markers, markers + _SEQUENCE, tl.arange(0, _SEQUENCE)
+    opening, closing, place = markers, markers + MAX_SEQUENCE, tl.arange(0, MAX_SEQUENCE)
     opening_size = tl.sum((tl.load(opening + place) >= 0).to(tl.int32), 0)
     closing_size = tl.sum((tl.load(closing + place) >= 0).to(tl.int32), 0)
-    opened, closed, start = whole(-1), whole(-1), history.length
+    opened, closed, start = i32(-1), i32(-1), history.length
     while (start > 0) & (opened < 0) & (closed < 0):
         start -= _BLOCK
         opened = _last_place(history, opening, opening_size, start, SPEC)
         closed = _last_place(history, closing, closing_size, start, SPEC)
-    forced = whole(-1)
+    forced = i32(-1)
     if (opened > closed) & (history.length - opened - opening_size >= budget):
         latest = token_at(history, history.length - 1 - place, SPEC)
         for done in range(closing_size):  # the longest part already written has the last word
@@ -303,7 +316,7 @@ def _forced_by_budget(
 
 
 @triton.jit
-def _write_mark(
+def _write_watermark(
     words: tl.tensor,
     settings: Settings,
     history: History,
@@ -312,14 +325,14 @@ def _write_mark(
     state: State,
     SPEC: tl.constexpr,
 ) -> None:
-    """Choose the key, and absorb the context into the words of a `watermark.Mark`."""
+    """Choose the key, and absorb the context into the words of a `watermark.WatermarkKeys`."""
     alpha = tl.load(state.reals + settings.slot * REAL.COUNT + REAL.WATERMARK_ALPHA)
     column = tl.where(
         coin(settings, PURPOSE.WATERMARK_KEY) < alpha, INTEGER.KEY_B_LOW, INTEGER.KEY_A_LOW
     )
     key = state.integers + settings.slot * INTEGER.COUNT + column
     low, high = tl.load(key), tl.load(key + 1)
-    s0, s1, s2, s3 = whole(_CONTEXT_DOMAIN), whole(0) + width, whole(0), whole(0)
+    s0, s1, s2, s3 = i32(_CONTEXT_DOMAIN), i32(0) + width, i32(0), i32(0)
     for start in range(0, width, 4):
         position = history.length - width + start
         w0, w1, w2, w3 = philox(

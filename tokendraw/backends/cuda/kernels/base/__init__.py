@@ -1,0 +1,1 @@
+"""Arguments, constants and arithmetic that know nothing of a row."""

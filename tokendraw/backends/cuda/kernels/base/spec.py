@@ -1,0 +1,181 @@
+"""What a kernel is compiled for. Everything else, settings and keys included, comes at run time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING
+
+from .....interface.features import (
+    DEFAULT_ORDER,
+    HISTORY_FEATURES,
+    LOGPROBS_MODES,
+    ORDERS,
+    STATE_FEATURES,
+    LogprobsMode,
+    temperature_first,
+)
+from .....interface.limits import GROUP
+
+if TYPE_CHECKING:
+    from .....interface.config import SamplerConfig
+
+THREADS = 256
+ALIGNED_GROUPS = 16  # a row's summaries start on 64 bytes, so that warps write whole sectors
+_BULK_GROUPS = 49_152  # about one large tile for each program that a GPU holds
+# The steps of `cutoffs.support`. "first" finds the highest token that typical-p has left.
+STAGES = (
+    "min_p",
+    "top_k",
+    "top_p",
+    "typical_p",
+    "first",
+    "epsilon_cutoff",
+    "eta_cutoff",
+    "xtc",
+    "total",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """A kernel's one compile-time argument. Code for a feature that is off is left out."""
+
+    capacity: int = 0  # in groups; vocabularies that round up to the same one share kernels
+    aligned: bool = False  # rows are contiguous and can be read 16 bytes at a time
+    ragged: bool = False  # the last 16 bytes of such a row may run past the vocabulary
+    sliced: bool = False  # a row has the logits of one run of ids, and -inf for the rest
+    order: str = DEFAULT_ORDER
+    state: bool = False
+    history: bool = False
+    penalties: bool = False
+    bias: bool = False
+    constraints: bool = False
+    bans: bool = False  # or forced tokens: whatever the prepare kernel rules out
+    dry: bool = False
+    filters: bool = False
+    mode: str = ""  # of logprobs: the source, and then the rest of a `LogprobsMode`
+    as_vllm: bool = False
+    logits: bool = False
+    entropy: bool = False
+    masks: bool = False
+    watermark: bool = False
+    float64: bool = False
+    speculation: bool = False
+    rejection: bool = False
+    compiled: bool = False  # and not interpreted
+    hopper: bool = False  # or later: it may prefetch, and start as the kernel before it ends
+    tile: int = 128  # groups that a scan reads at a time
+    span: int = 64  # groups that a walk opens at a time
+
+    @classmethod
+    def of(cls, config: SamplerConfig) -> Spec:
+        features = set(config.features)
+        same = features & {field.name for field in fields(cls)}
+        mode = LOGPROBS_MODES[config.logprobs_mode] if "logprobs" in features else LogprobsMode("")
+        return cls(
+            capacity=-(-config.vocab_size // (THREADS * GROUP)) * THREADS,
+            ragged=config.vocab_size % 8 != 0,
+            order=config.order,
+            tile=32 if "watermark" in features else 128,  # hashing wants more, smaller programs
+            state=bool(features & STATE_FEATURES),
+            history=bool(features & HISTORY_FEATURES),
+            bans=bool(features & {"constraints", "grammar", "forcing"}),
+            mode=mode.source,
+            as_vllm=mode.as_vllm,
+            logits=mode.logits,
+            float64=config.watermark is not None and config.watermark.float64,
+            **dict.fromkeys(same, True),  # type: ignore[arg-type]
+        )
+
+    @property
+    def groups(self) -> int:
+        """The length of a tensor with an entry for each group."""
+        return 1 << (self.capacity - 1).bit_length()
+
+    @property
+    def featured(self) -> bool:
+        """Whether the draw takes the arguments that only the optional features use."""
+        return self.state or self.bans or self.logprobs or self.masks or self.rejection
+
+    @property
+    def bulk_tile(self) -> int:
+        """A larger tile for aligned 16-bit logits in large batches, where that pays; or else 0."""
+        if self.ragged or self.capacity == THREADS:
+            return 0
+        return 128 if self.watermark else 0 if self.featured else 256
+
+    @property
+    def bulk_rows(self) -> int:
+        """The least batch that takes `bulk_tile`."""
+        return 128 if self.watermark else -(-_BULK_GROUPS // self.capacity)
+
+    @property
+    def sparse_edits(self) -> bool:
+        return self.penalties or self.bias or self.dry
+
+    @property
+    def edited(self) -> bool:
+        return self.sparse_edits or self.bans
+
+    @property
+    def unedited(self) -> Spec:
+        return replace(self, penalties=False, bias=False, dry=False, bans=False)
+
+    @property
+    def unbanned(self) -> Spec:
+        return replace(self, bans=False)
+
+    @property
+    def late_edits(self) -> bool:
+        """Whether any row can be drawn by `routes.late_edits`."""
+        return (self.sparse_edits or self.raw) and not self.masks
+
+    @property
+    def reported(self) -> Spec:
+        """For reading the logits that logprobs are of."""
+        return self.unedited if self.raw else self
+
+    @property
+    def prepared(self) -> bool:
+        return self.bans or self.dry or self.watermark
+
+    @property
+    def logprobs(self) -> bool:
+        return bool(self.mode)
+
+    @property
+    def raw(self) -> bool:
+        return self.mode == "raw"
+
+    @property
+    def processed(self) -> bool:
+        return self.mode == "processed"
+
+    @property
+    def needs_support(self) -> bool:
+        """Whether any row can need its exact support."""
+        return self.filters or self.masks or self.rejection or self.processed
+
+    @property
+    def inline_race(self) -> bool:
+        """Whether the code is small enough for a first race to be inlined."""
+        return not (self.edited or self.needs_support)
+
+    @property
+    def moments(self) -> bool:
+        return self.filters or self.entropy
+
+    @property
+    def temperature_last(self) -> bool:
+        return not temperature_first(self.order)
+
+    @property
+    def min_p_first(self) -> bool:
+        return ORDERS[self.order].index("min_p") < ORDERS[self.order].index("top_k")
+
+    @property
+    def stages(self) -> int:
+        """The order's `STAGES`, four bits each and the first one lowest."""
+        names = [name for name in ORDERS[self.order] if name in STAGES]
+        names.insert(names.index("typical_p") + 1, "first")
+        return sum(STAGES.index(name) << 4 * place for place, name in enumerate([*names, "total"]))

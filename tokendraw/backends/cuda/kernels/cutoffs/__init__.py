@@ -1,0 +1,1 @@
+"""Where the filters cut a row's order, and whether a given token is inside."""

@@ -1,0 +1,1 @@
+"""Logprobs and sampling masks."""

@@ -1,0 +1,1 @@
+"""The ways from a row's summaries to its token."""

@@ -1,0 +1,124 @@
+"""From a row's summaries to its token, by the cheapest route that its plan allows."""
+
+import triton
+import triton.language as tl
+
+from ..base.arguments import DraftLogits, OptionalInputs
+from ..base.constants import LARGEST, NO_ID
+from ..base.order import Cut, Window, from_top
+from ..base.primitives import f32, false, i32, noinline
+from ..base.softmax import make_scale, weight
+from ..cutoffs.acceptance import (
+    Bracket,
+    accept_winner,
+    first_bracket,
+    is_in_nucleus,
+    is_plainly_kept,
+)
+from ..cutoffs.support import Support
+from ..rows.row import Row, load_maxima, load_summaries, logits_of
+from ..rows.scores import Noise
+from ..summaries.scan import Job
+from ..summaries.thresholds import top_k_threshold
+from .race import BoundTerms, race, race_noinline
+from .rejection import Proposal, no_proposal, verify_draft
+from .shortlist import Scales, draw_from_nucleus, draw_from_shortlist, make_scales
+
+
+@triton.jit
+def draw_token(
+    index: tl.tensor,
+    row: Row,
+    job: Job,
+    maxima: tl.tensor,
+    masses: tl.tensor,
+    noise: Noise,
+    terms: BoundTerms,
+    peak: tl.tensor,
+    threshold: tl.tensor,
+    support: Support,
+    has_draft: tl.tensor,
+    optional: OptionalInputs,
+    draft_logits: DraftLogits,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """Race without top-k and top-p. While they turn the winner down, race those ahead of it.
+
+    The noise stays the same, so the last winner is the support's own. The field shrinks each
+    time, by half its mass on average, and the first token is always kept.
+    """
+    settings, plan, scales = job.settings, job.plan, make_scales(job, peak, threshold)
+    if SPEC.min_p_first:
+        threshold = scales.min_p_logit
+    if plan.top_k_or_p & (settings.top_k < row.vocab):
+        threshold = top_k_threshold(maxima, peak, settings.top_k, threshold)
+    window = from_top(Cut(tl.maximum(threshold, scales.min_p_logit), i32(NO_ID)))
+
+    token, scale, proposal = i32(-1), scales.draw, no_proposal(scales.draw)
+    winner = Cut(f32(0), i32(-1))  # of a race, and yet to be judged
+    if plan.shortlisted:
+        token = draw_from_shortlist(row, settings, maxima, scales, threshold, noise, SPEC)
+    elif SPEC.inline_race:
+        token = race(row, terms, scale, noise, window, proposal, draft_logits, SPEC)
+        if plan.top_k_or_p:
+            winner = Cut(logits_of(row, token, SPEC), token)
+            kept = is_in_nucleus(settings, terms.maxima, masses, scales.filters, winner)
+            token = tl.where(
+                kept & (settings.top_k == row.vocab) & (threshold == -LARGEST), token, -1
+            )
+    elif (SPEC.filters or SPEC.rejection) and plan.exact:
+        window, scale = support.window, make_scale(support.first.logit, settings.temperature)
+        if settings.temperature == 0:
+            token = support.first.token
+        elif SPEC.rejection and has_draft:
+            token, proposal = verify_draft(
+                index, row, job, window, scale, support.mass, optional, draft_logits, SPEC
+            )
+
+    bracket = Bracket(f32(0), f32(-1))  # not known yet
+    while token < 0:
+        if winner.token >= 0:
+            token, bracket = _accept_or_redraw(
+                row, job, scales, threshold, bracket, winner, noise, SPEC
+            )
+            window = Window(window.start, winner)
+        if token < 0:
+            token = race_noinline(row, job, scale, noise, window, proposal, draft_logits, SPEC)
+            proposal = Proposal(
+                false(), proposal.draft, proposal.offset, proposal.scale, proposal.ratio
+            )
+            if plan.top_k_or_p:
+                winner, token = Cut(logits_of(row, token, SPEC), token), i32(-1)
+    return token
+
+
+@noinline
+def _accept_or_redraw(
+    row: Row,
+    job: Job,
+    scales: Scales,
+    threshold: tl.tensor,
+    bracket: Bracket,
+    winner: Cut,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tuple[tl.tensor, Bracket]:
+    """The row's token, or -1 if only a race of those ahead of `winner` can tell."""
+    tl.debug_barrier()
+    settings, scale, maxima, token = job.settings, scales.filters, load_maxima(row, SPEC), i32(-1)
+    masses = load_summaries(job.scratch.masses, row, True, 0.0, SPEC) * weight(maxima, scale)
+    untried = (bracket.most >= 0) | (settings.top_k < row.vocab) | (threshold > -LARGEST)
+    if bracket.most < 0:
+        bracket = first_bracket(settings, maxima, masses, scale, threshold, row.vocab)
+    if not SPEC.inline_race or untried:
+        kept = is_plainly_kept(row, settings, maxima, masses, scale, bracket, winner)
+        token = tl.where(kept, winner.token, -1)
+    if (token < 0) & (settings.top_k == row.vocab) & (bracket.least == bracket.most):
+        token = draw_from_nucleus(row, settings, maxima, scales, winner, bracket.most, noise, SPEC)
+    if token < 0:
+        kept, bracket = accept_winner(
+            row, settings, maxima, scale, threshold, bracket, winner, SPEC
+        )
+        token = tl.where(kept, winner.token, -1)
+    tl.debug_barrier()
+    return token, bracket

@@ -1,0 +1,143 @@
+"""The draw under a small top-k: gather the few candidates, sort them, and hash only those."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ..base.constants import ABSENT, CANDIDATES, INF, NO_ID
+from ..base.order import Cut, from_top
+from ..base.primitives import f32, i32, noinline, pack, unpack
+from ..base.softmax import Scale, level, make_scale, weight
+from ..cutoffs.acceptance import top_p_share
+from ..cutoffs.search import find_band, select
+from ..rows.row import Row, load_maxima, logits_of
+from ..rows.scores import Noise, best_of, score
+from ..rows.settings import Settings
+from ..summaries.gather import gather_from
+from ..summaries.reduce import (
+    GATHER,
+    NARROW,
+    by_logit,
+    load_candidates,
+    reduce_window,
+    sort_candidates,
+)
+from ..summaries.scan import Job
+from ..summaries.thresholds import min_p_threshold
+
+_UNIT = tl.constexpr(2.0**24)  # the peak's mass: what is ahead of any candidate then fits 32 bits
+_MOST_GROUPS = tl.constexpr(100)  # on a model's logits, their tokens fit the list
+
+
+class Scales(NamedTuple):
+    """What follows from a row's peak."""
+
+    filters: Scale
+    draw: Scale
+    min_p_logit: tl.tensor  # min-p's, which some orders apply after top-p
+
+
+@triton.jit
+def make_scales(job: Job, peak: tl.tensor, threshold: tl.tensor) -> Scales:
+    return Scales(
+        make_scale(peak, job.filters.temperature),
+        make_scale(peak, job.settings.temperature),
+        min_p_threshold(job, peak, threshold),
+    )
+
+
+@triton.jit
+def draw_from_shortlist(
+    row: Row,
+    settings: Settings,
+    maxima: tl.tensor,
+    scales: Scales,
+    threshold: tl.tensor,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    token, count = gather_from(row, maxima, threshold, SPEC)
+    if count > CANDIDATES:
+        count = _gather_first(row, scales.draw, threshold, settings.top_k, SPEC)
+        tag = unpack(load_candidates(row, count))[1]
+        token = tl.where(tl.arange(0, CANDIDATES) < count, tag >> 1, ABSENT)
+    x, token = in_order(row, logits_of(row, token, SPEC), token, count)
+    return draw_in_order(x, token, settings, scales, None, noise, SPEC)
+
+
+@noinline
+def _gather_first(
+    row: Row, scale: Scale, threshold: tl.tensor, k: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    """Exactly the first k, where ties or crowded groups bring too many to the floor."""
+    tl.debug_barrier()
+    window, endless = from_top(Cut(threshold, i32(NO_ID))), f32(INF)
+    band = find_band(row, scale, window, by_logit(window), k, endless, endless, NARROW, SPEC)
+    last = select(row, band, scale, by_logit(window), k, endless).last
+    first_k = from_top(Cut(last.logit, last.token + 1))
+    found = reduce_window(
+        row, load_maxima(row, SPEC), scale, first_k, by_logit(window), GATHER | NARROW, SPEC
+    )
+    tl.debug_barrier()
+    return found.tokens
+
+
+@triton.jit
+def draw_from_nucleus(
+    row: Row,
+    settings: Settings,
+    maxima: tl.tensor,
+    scales: Scales,
+    winner: Cut,
+    mass: tl.tensor,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """For top-p alone, out of a known `mass`: list down to a race's winner, or else return -1.
+
+    If top-p keeps the winner, it wins there again; and if not, all that top-p keeps is listed.
+    """
+    drawn = i32(-1)
+    if tl.sum((maxima >= winner.logit).to(tl.int32), 0) <= _MOST_GROUPS:
+        token, count = gather_from(row, maxima, winner.logit, SPEC)
+        if count <= CANDIDATES:
+            x, token = in_order(row, logits_of(row, token, SPEC), token, count)
+            drawn = draw_in_order(x, token, settings, scales, mass, noise, SPEC)
+    return drawn
+
+
+@triton.jit
+def in_order(
+    row: Row, x: tl.tensor, token: tl.tensor, count: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Sort the first `count` of these logits and their distinct ids. The rest become -inf."""
+    place = tl.arange(0, CANDIDATES)
+    tl.debug_barrier()  # what was there has been read
+    tl.store(row.candidates + place, pack(x, token), place < count)
+    sort_candidates(row, count)
+    x, token = unpack(load_candidates(row, count))
+    return tl.where(place < count, x, -INF), token
+
+
+@triton.jit
+def draw_in_order(
+    x: tl.tensor,
+    token: tl.tensor,
+    settings: Settings,
+    scales: Scales,
+    mass: tl.tensor | None,
+    noise: Noise,
+    SPEC: tl.constexpr,
+) -> tl.tensor:
+    """Top-p takes its share of `mass`, or of what top-k keeps if that is None."""
+    rank = tl.arange(0, CANDIDATES)
+    kept = rank < settings.top_k
+    if settings.top_p < 1:
+        weights = tl.fma(tl.where(kept, weight(x, scales.filters), 0.0), _UNIT, 0.5).to(tl.uint32)
+        total = tl.sum(weights, 0).to(tl.float32) if mass is None else mass * _UNIT
+        ahead = (tl.cumsum(weights, 0) - weights).to(tl.float32)
+        kept &= (ahead < top_p_share(settings.top_p) * total) | (rank == 0)
+    x = tl.where(kept & (x >= scales.min_p_logit), x, -INF)
+    scores = score(x, level(x, scales.draw), token, scales.draw, noise, SPEC)
+    return best_of(scores, token, SPEC)[1]

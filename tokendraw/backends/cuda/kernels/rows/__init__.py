@@ -1,0 +1,1 @@
+"""One row's settings, history, edited logits and noise."""
