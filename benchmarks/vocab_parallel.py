@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 import tokendraw
-from tokendraw.integrations.vocab_parallel import VocabParallelSampler
+from tokendraw.vocab_parallel import VocabParallelSampler
 
 VOCAB = 151_936
 SCENARIOS = {  # max_top_k, features, settings

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokendraw
 from tokendraw.integrations.tensor_parallel import load_parallel
-from tokendraw.integrations.vocab_parallel import VocabParallelSampler
+from tokendraw.vocab_parallel import VocabParallelSampler
 
 ROUNDING = 1e-3
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .interface.masks import SamplingMasks
     from .interface.result import SampleResult, Status
     from .interface.verification import Verifier, VerifyResult
-    from .requests.one_call import sample
+    from .oneshot.sampling import sample
     from .requests.table import RequestTable
     from .rl.capture import committed_masks, masks_from_logits
     from .rl.lists import HostMasks, MaskLists
@@ -79,7 +79,7 @@ _NEEDS_TORCH = {
     "SampleResult": ".interface.result",
     "SamplerConfig": ".interface.config",
     "Status": ".interface.result",
-    "sample": ".requests.one_call",
+    "sample": ".oneshot.sampling",
     "committed_masks": ".rl.capture",
     "masks_from_logits": ".rl.capture",
     "HostMasks": ".rl.lists",

@@ -7,7 +7,7 @@ import pytest
 import torch
 from test_mutants import SUITE
 
-from tokendraw.backends.reference import contract, edits, filters, marking, pipeline, rejection
+from tokendraw.backends.reference import contract, edits, filters, pipeline, rejection, watermark
 from tokendraw.backends.reference.request import Request
 from tokendraw.interface import prf
 from tokendraw.interface.noise import Purpose
@@ -76,7 +76,7 @@ def key_cut_to_32_bits(original, key, contexts):
 
 @caught_by(
     "the_scope_all_skips_the_opening_and_the_contexts_of_the_prompt",
-    marking,
+    watermark,
     "_repeats",
     history=5,
     repeats=[11],

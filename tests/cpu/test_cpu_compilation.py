@@ -1,11 +1,16 @@
 """The probe, warm-up and the disk cache."""
 
+import ast
 import json
 import os
 import random
 import shutil
 import subprocess
 import sys
+from enum import EnumMeta
+from importlib import import_module
+from importlib.util import resolve_name
+from inspect import getmodule, ismodule
 from pathlib import Path
 
 import numba
@@ -15,7 +20,8 @@ from numba.core import event
 
 import tokendraw
 from tokendraw import Batch, SamplerConfig
-from tokendraw.backends.cpu import tokendraw_backends, variants
+from tokendraw.backends.cpu import cache, tokendraw_backends, variants
+from tokendraw.backends.cpu.slices import entry
 from tokendraw.backends.portable import PortableSampler
 from tokendraw.interface.batch import OPTIONAL_SETTINGS
 
@@ -25,7 +31,7 @@ import json, torch
 from numba.core import event
 from tokendraw.backends.cpu import variants
 from tokendraw.backends.cpu.kernels.records import Row
-from tokendraw.backends.cpu.kernels.structs import address
+from tokendraw.backends.cpu.simd.structs import address
 with event.install_recorder("numba:run_pass") as passes:
     reader = variants.reader(torch.float32)
 logits, staging, maxima = torch.arange(100.0), torch.empty(64), torch.empty(64)
@@ -107,6 +113,35 @@ def test_a_watermark_with_its_own_function_is_left_to_torch():
     assert isinstance(tokendraw.create_sampler("cpu", config, backend="cpu"), PortableSampler)
 
 
+def sources_of(module):
+    """The package's modules that `module` takes code or constants from."""
+    for node in ast.walk(ast.parse(Path(module.__file__).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("tokendraw") for alias in node.names)
+        if not isinstance(node, ast.ImportFrom):
+            continue
+        base = resolve_name("." * node.level + (node.module or ""), module.__package__)
+        for alias in node.names if base.startswith("tokendraw") else ():
+            value = getattr(import_module(base), alias.name)
+            # Kernels take only constants from the interface, so its other imports do not count.
+            constant = alias.name.isupper() or isinstance(value, EnumMeta)
+            if constant or ".cpu." in module.__name__:
+                yield value if ismodule(value) else import_module(base)
+
+
+def test_the_cache_watches_all_that_a_kernel_imports_and_little_else():
+    compiled = [source for source, _ in (*variants._KERNELS.values(), *variants._STAGES.values())]
+    waiting, reached = [entry, *map(getmodule, [*compiled, variants.reader_source])], set()
+    while waiting:
+        if (module := waiting.pop()) not in reached:
+            reached.add(module)
+            waiting += sources_of(module)
+    needed = {Path(module.__file__) for module in reached}
+    hashed = set(cache.hashed_files())
+    assert needed - hashed == set()
+    assert {file.name for file in hashed - needed} == {"__init__.py", "operations.py"}
+
+
 @pytest.fixture
 def package(tmp_path):
     """A copy of tokendraw with nothing cached."""
@@ -128,8 +163,10 @@ def compiles_in_new_process(package):
 
 def test_the_cache_serves_a_new_process_until_any_kernel_file_changes(package):
     assert compiles_in_new_process(package)
+    with (package / "interface/params.py").open("a") as file:
+        file.write("EDITED = True\n")
     assert not compiles_in_new_process(package)
-    with (package / "backends/cpu/kernels/lanes.py").open("a") as file:
+    with (package / "backends/cpu/simd/lanes.py").open("a") as file:
         file.write("EDITED = True\n")
     assert compiles_in_new_process(package)
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from tokendraw.interface.features import FEATURES, ORDERS
+from tokendraw.interface.features import FEATURES
+from tokendraw.interface.orders import ORDERS
 from tokendraw.interface.params import DEFAULTS
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -12,9 +12,9 @@ import torch.distributed as dist
 import tokendraw
 from tokendraw import Batch, SamplerConfig, SampleResult, Watermark
 from tokendraw.backends.gaudi.emulation import EmulationError, Rule
-from tokendraw.integrations.vocab_parallel import RankError, Traffic, VocabParallelSampler
 from tokendraw.interface.generator import SeededGenerator
 from tokendraw.testing.judge import parts
+from tokendraw.vocab_parallel import RankError, Traffic, VocabParallelSampler
 
 PLAIN = SamplerConfig(vocab_size=40, max_requests=2)
 KEY = 0x1122334455667788

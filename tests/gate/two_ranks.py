@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from tokendraw import BackendError, RequestTable, SamplerConfig, SamplingParams, Watermark
-from tokendraw.integrations.vocab_parallel import VocabParallelSampler
+from tokendraw.vocab_parallel import VocabParallelSampler
 
 PLAIN = SamplerConfig(vocab_size=40, max_requests=4, max_history=8)
 KEY = 987_654_321_987

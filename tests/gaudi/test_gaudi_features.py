@@ -9,7 +9,7 @@ import tokendraw
 from tokendraw import BackendError, RequestTable, SamplerConfig, SamplingParams, Watermark
 from tokendraw.backends.gaudi.emulation import Emulation
 from tokendraw.backends.gaudi.prf import philox_uniforms
-from tokendraw.backends.portable.marking import uniforms_of
+from tokendraw.backends.portable.watermark import uniforms_of
 from tokendraw.interface import commit, prf
 from tokendraw.interface.state import COUNT_MASK
 from tokendraw.testing.judge import Judge

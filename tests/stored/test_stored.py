@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import pkgutil
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -101,3 +102,12 @@ def test_marked_text_is_detected_as_before_and_written_again(folder, name):
     found = tokendraw.detect(text["ids"], mark).p_value
     assert found == pytest.approx(text["p_value"], rel=1e-6, abs=0) and found < 1e-9
     assert written.marked_ids(mark) == text["ids"]
+
+
+@pytest.mark.parametrize(
+    "path", ["ranks.Traffic", "ranks.RankError", "sampler.VocabParallelSampler", "slices.Slice"]
+)
+def test_a_pickle_finds_the_vocabulary_parallel_classes_where_they_were(path):
+    module, name = path.split(".")
+    stored = f"ctokendraw.integrations.vocab_parallel.{module}\n{name}\n.".encode()
+    assert pickle.loads(stored) is pkgutil.resolve_name(f"tokendraw.vocab_parallel.{path}")

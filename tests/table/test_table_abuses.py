@@ -244,7 +244,8 @@ def test_another_backends_commit_gets_the_released_tuple(make, monkeypatch):
         commit_with_torch(entries)
 
     theirs = {"commit": commit, "_admit": None}
-    monkeypatch.setattr("tokendraw.requests.table.accelerator", lambda name, *_: theirs[name])
+    record = replace(tokendraw.select_backend("cpu"), **theirs)
+    monkeypatch.setattr("tokendraw.requests.table.operations_backend", lambda *_: record)
     table = make()
     assert text(table, table.batch([table.add(EDITED)]), 2)[1] == [2]
     assert given == [("Commit", 12)] * 2

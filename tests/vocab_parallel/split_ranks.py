@@ -23,7 +23,7 @@ from tokendraw import (
     create_sampler,
     select_backend,
 )
-from tokendraw.integrations.vocab_parallel import RankError, VocabParallelSampler
+from tokendraw.vocab_parallel import RankError, VocabParallelSampler
 
 MEMBERS = {4: [0, 1, 2, 3], 3: [0, 1, 2], 2: [0, 1], 1: [3]}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

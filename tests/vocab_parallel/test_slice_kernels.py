@@ -24,7 +24,8 @@ from tokendraw.interface.keys import (
     logits_of,
     to_keys,
 )
-from tokendraw.interface.slices import DIGITS, Search, Stage, Total
+from tokendraw.interface.orders import Stage
+from tokendraw.interface.slices import DIGITS, Search, Total
 from tokendraw.testing.engine import grammar_mask
 
 TRITON = ("cuda", "cuda") if torch.cuda.is_available() else ("cuda-emulated", "cpu")

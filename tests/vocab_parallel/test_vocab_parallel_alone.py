@@ -22,9 +22,9 @@ from tokendraw import (
     select_backend,
 )
 from tokendraw.backends.portable.slices import TorchSlice
-from tokendraw.integrations.vocab_parallel import Traffic, VocabParallelSampler
 from tokendraw.interface.keys import ids_of, logits_of
 from tokendraw.interface.slices import DIGITS
+from tokendraw.vocab_parallel import Traffic, VocabParallelSampler
 
 CONFIG = SamplerConfig(vocab_size=100, max_requests=2)
 

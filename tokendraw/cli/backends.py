@@ -7,8 +7,8 @@ from typing import Any
 
 import tokendraw
 
-from .columns import print_table
 from .options import choose_device
+from .tabular import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

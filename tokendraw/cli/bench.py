@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import tokendraw
 
-from .columns import print_table
 from .options import DTYPES, choose_device, first_sentence, positive
 from .output import note
+from .tabular import print_table
 
 if TYPE_CHECKING:
     import torch

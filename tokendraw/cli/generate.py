@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import tokendraw
 
-from ..interface.features import DEFAULT_ORDER, ORDERS
 from ..interface.limits import MAX_HISTORY
+from ..interface.orders import DEFAULT_ORDER, ORDERS
 from .extras import require_extra
 from .options import DTYPES, choose_device, positive
 from .output import note, progress

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from .checks import check_names
 from .limits import DTYPE_NAMES
 
 if TYPE_CHECKING:
@@ -84,14 +85,3 @@ class Backend:
     def serves(self, device_type: str) -> bool:
         """Whether it is meant for this type of device, be it available or not."""
         return device_type in self.device_types or ANY_DEVICE in self.device_types
-
-
-def check_names(field: str, names: Collection[str]) -> tuple[str, ...]:
-    """Return `names` as a tuple. A bare string is refused: it would be read letter by letter."""
-    if (
-        isinstance(names, str)
-        or not isinstance(names, Collection)
-        or not all(isinstance(name, str) for name in names)
-    ):
-        raise ValueError(f"{field}={names!r} must be a list or tuple of strings")
-    return tuple(dict.fromkeys(names))

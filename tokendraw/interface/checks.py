@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from .limits import FLOAT32_MAX, MAX_HISTORY, MAX_SEQUENCE, MAX_VOCAB_SIZE
 
@@ -34,6 +34,23 @@ class Rule:
 
     def __call__(self, name: str, value: Any) -> Any:
         return self.check(name, value)
+
+
+class Setting(NamedTuple):
+    """A row of `params.SETTINGS`, from which the checks, `sample`'s options and the docs follow.
+
+    Attributes:
+        default: It is also the value that turns the setting off.
+        feature: What a config must list for any other value.
+        needs: Settings that must not be empty while this one is on.
+        size: How much of the config's `max_<name>` a value takes.
+    """
+
+    default: Any
+    rule: Rule
+    feature: str | None = None
+    needs: tuple[str, ...] = ()
+    size: Callable[[Any], int] | None = None
 
 
 def shown(value: Any) -> str:
@@ -87,6 +104,17 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name}={shown(value)} is not valid; give one of {tuple(choices)}")
     return value
+
+
+def check_names(field: str, names: Collection[str]) -> tuple[str, ...]:
+    """Return `names` as a tuple. A bare string is refused: it would be read letter by letter."""
+    if (
+        isinstance(names, str)
+        or not isinstance(names, Collection)
+        or not all(isinstance(name, str) for name in names)
+    ):
+        raise ValueError(f"{field}={names!r} must be a list or tuple of strings")
+    return tuple(dict.fromkeys(names))
 
 
 def _bound(number: int) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from . import limits
-from .backend import check_names
-from .checks import check_choice, check_integer
-from .features import DEFAULT_ORDER, IMPLIED, LOGPROBS_MODES, ORDERS
+from .checks import check_choice, check_integer, check_names
+from .features import IMPLIED, LOGPROBS_MODES
+from .orders import DEFAULT_ORDER, ORDERS
 from .watermark import Watermark
 
 LOGITS_DTYPES: tuple[torch.dtype, ...] = tuple(getattr(torch, name) for name in limits.DTYPE_NAMES)

@@ -1,4 +1,4 @@
-"""The optional features, which a config lists and a backend declares, and the filter orders."""
+"""The optional features, which a config lists and a backend declares."""
 
 from typing import NamedTuple
 
@@ -30,22 +30,6 @@ EDIT_FEATURES = frozenset({"penalties", "bias", "constraints", "grammar", "forci
 # `create_sampler` adds these to any backend.
 LIBRARY_FEATURES = frozenset({"processors"})
 
-DEFAULT_ORDER = "vllm"
-ORDERS = {
-    "vllm": (
-        *("temperature", "top_n_sigma", "min_p", "top_k", "top_p"),
-        *("typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
-    ),
-    "transformers": (
-        *("temperature", "top_n_sigma", "top_k", "top_p", "min_p"),
-        *("typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
-    ),
-    "llama.cpp": (
-        *("top_n_sigma", "top_k", "typical_p", "top_p", "min_p"),
-        *("epsilon_cutoff", "eta_cutoff", "xtc", "temperature"),
-    ),
-}
-
 LOGPROBS_SOURCES = ("raw", "temperature", "processed")
 
 
@@ -64,8 +48,3 @@ LOGPROBS_MODES = {
     "vllm:processed_logprobs": LogprobsMode("processed", as_vllm=True),
     "vllm:processed_logits": LogprobsMode("processed", as_vllm=True, logits=True),
 }
-
-
-def temperature_first(order: str) -> bool:
-    """Whether the filters see the temperature. If not, it comes after them all."""
-    return ORDERS[order][0] == "temperature"

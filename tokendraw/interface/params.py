@@ -7,10 +7,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from . import checks
-from .checks import Rule, integer, real, token_ids
+from .checks import Rule, Setting, integer, real, token_ids
+from .dialects import read_request
 from .limits import (
     FLOAT32_MAX,
     MAX_COUNTER,
@@ -28,23 +29,6 @@ _SHARE = real(0, 1)
 _COUNT = integer(0, MAX_COUNTER)
 _PENALTY = real(-MAX_PENALTY, MAX_PENALTY)
 _MARKER = token_ids(most=MAX_SEQUENCE)
-
-
-class Setting(NamedTuple):
-    """A row of `SETTINGS`, from which the checks, `sample`'s options and the manual follow.
-
-    Attributes:
-        default: It is also the value that turns the setting off.
-        feature: What a config must list for any other value.
-        needs: Settings that must not be empty while this one is on.
-        size: How much of the config's `max_<name>` a value takes.
-    """
-
-    default: Any
-    rule: Rule
-    feature: str | None = None
-    needs: tuple[str, ...] = ()
-    size: Callable[[Any], int] | None = None
 
 
 def _setting(default: Any, rule: Rule, feature: str | None = None, **more: Any) -> Any:
@@ -163,9 +147,7 @@ class SamplingParams:
         Raises:
             ValueError: A field is not valid, or switches on a sampling option that we lack.
         """
-        from .dialects import read_request  # it is built on this module's table
-
-        return cls(**read_request(body, dialect, defaults))
+        return cls(**read_request(body, dialect, defaults, SETTINGS))
 
     def features(self) -> dict[str, str]:
         """Each optional feature that these settings need, with a setting that needs it."""

@@ -11,23 +11,11 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from .batch import Batch
+from .orders import Stage
 from .result import SampleResult
 
 DIGIT_BITS = 8
 DIGITS = 2**DIGIT_BITS
-STAGE_BITS = 4
-
-
-class Stage(IntEnum):
-    MIN_P = 1
-    TOP_K = auto()
-    TOP_P = auto()
-    TYPICAL_P = auto()
-
-
-def pack_stages(stages: Sequence[Stage]) -> int:
-    """As one argument for a kernel, with the first in the lowest bits."""
-    return sum(stage << STAGE_BITS * place for place, stage in enumerate(stages))
 
 
 class Total(IntEnum):

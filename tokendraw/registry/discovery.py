@@ -15,10 +15,10 @@ from ..interface.backend import INTERFACE_VERSION, Backend
 from ..interface.errors import BackendError, BackendWarning
 
 # Named here and not in the package's metadata, so that a copy that is not installed has them too.
-_BUILT_IN = [
-    EntryPoint(f"tokendraw.{name}", f"tokendraw.backends.{name}", hooks.PROJECT)
+_BUILT_IN = {
+    name: EntryPoint(f"tokendraw.{name}", f"tokendraw.backends.{name}", hooks.PROJECT)
     for name in ("reference", "portable", "cpu", "cuda", "gaudi")
-]
+}
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Registry:
         self._discovered = True
         installed = sorted(entry_points(group=hooks.PROJECT), key=lambda point: point.name)
         try:
-            for point in (*_BUILT_IN, *installed):
+            for point in (*_BUILT_IN.values(), *installed):
                 self._load(point)
         except BaseException:  # interrupted: the next call takes up the rest
             self._discovered = False
@@ -158,6 +158,11 @@ if hasattr(os, "register_at_fork"):
 def list_backends() -> tuple[Backend, ...]:
     """Every registered backend, highest priority first. Nothing is probed."""
     return _registry.backends()
+
+
+def portable_backend() -> Backend:
+    """The backend of plain torch ops, even if it has been unregistered."""
+    return _BUILT_IN["portable"].load().tokendraw_backends()[0]
 
 
 def module_factories(device_type: str) -> dict[type, Callable[[Any], Any]]:

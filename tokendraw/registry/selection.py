@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..interface.backend import Backend
 from ..interface.errors import BackendError, BackendWarning
@@ -95,20 +95,12 @@ def create_sampler(
     return with_processors(sampler) if "processors" in config.features else sampler
 
 
-def accelerator(
-    name: str, device: torch.device, backend: str | None, config: SamplerConfig | None = None
-) -> Any:
-    """The optional `Backend` field `name` of the backend for `device`, or None.
-
-    Torch ops do the same work, so a fallback is no cause for a warning here. A config with a
-    `prf` of its own gets None: its warm-up compiles no kernel.
-    """
+def preferred_backend(device: torch.device, backend: str | None) -> Backend | None:
+    """As `select_backend`, but with no warning of a fallback, and None if no backend serves."""
     if backend is not None or os.environ.get(FORCING_VARIABLE, "").strip():
-        chosen: Backend | None = select_backend(device, backend=backend)
-    else:
-        serving = (one for one in list_backends() if one.serves(device.type))
-        chosen = next((one for one in serving if probe_backend(one, device) is None), None)
-    return None if chosen is None or (config and config.has_own_prf) else getattr(chosen, name)
+        return select_backend(device, backend=backend)
+    serving = (one for one in list_backends() if one.serves(device.type))
+    return next((one for one in serving if probe_backend(one, device) is None), None)
 
 
 def _forced(name: str, label: str, device: torch.device, config: SamplerConfig | None) -> Backend:

@@ -21,7 +21,7 @@ from ..interface.params import SamplingParams
 from ..interface.result import SampleResult
 from ..interface.tensors import check_tensor, concrete_device, leading_size
 from ..interface.verification import VerifyResult
-from ..registry.selection import accelerator
+from ..registry.operations import operations_backend
 from .batches import Changes, Rows, TableBatch, new_batch, refill
 from .history import TokenIds, prompt_tokens, real_tokens
 from .layout import draft_layout
@@ -74,12 +74,10 @@ class RequestTable:
     def _attach(self) -> None:
         """Set up all that belongs to this process, and that a copy makes anew."""
         config, self.device = self.config, self._by_slot.seed.device
-        self._commit = (
-            accelerator("commit", self.device, self._backend, config) or commit_with_torch
-        )
+        operations = operations_backend(self.device, self._backend, config)
+        self._commit = operations.commit or commit_with_torch
         self._guarded = getattr(self._commit, "__module__", "").startswith("tokendraw.")
-        admit = accelerator("_admit", self.device, self._backend, config)
-        self._staging = Staging(config, self._by_slot, self._state, admit)
+        self._staging = Staging(config, self._by_slot, self._state, operations._admit)
         self._encoder = Encoder(config, self._watermark)
         self._batch_fields = {**self._by_slot._asdict(), "state": self._state}
         del self._batch_fields["steps"], self._batch_fields["tickets"]

@@ -12,7 +12,7 @@ from ..interface.masks import SamplingMasks, write_masks
 from ..interface.memory import readable
 from ..interface.tensors import leading_size
 from ..interface.verification import VerifyResult
-from ..registry.selection import accelerator
+from ..registry.operations import operations_backend
 
 _CHUNK_LOGITS = 2**22  # bounds the temporaries of the torch ops
 
@@ -61,7 +61,7 @@ def masks_from_logits(
         sources = torch.arange(rows, device=device)
     else:
         raise ValueError("slots need both first_rows and counts")
-    find_masks = accelerator("find_masks", device, backend) or _find_with_torch
+    find_masks = operations_backend(device, backend).find_masks or _find_with_torch
     masks = SamplingMasks.empty(len(sources), device, vocab_size, width, rows_per_request)
     if len(sources):
         check_allocated(masks.counts, layout)

@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
-from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
 from ..portable import unless_own_prf
 
@@ -24,6 +23,11 @@ if TYPE_CHECKING:
 
 _OLDEST_NUMBA = (0, 61)
 _INSTALL = "run: pip install --upgrade 'numba>={}.{}'".format(*_OLDEST_NUMBA)
+
+_FEATURES = (
+    *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
+    *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
+)
 
 
 def _probe(device: torch.device) -> str | None:
@@ -46,11 +50,11 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
 
 
 def _admit(admissions: Admissions) -> None:
-    _accelerators().admit_with_numba(admissions)
+    _operations().admit_with_numba(admissions)
 
 
 def _commit(commit: Commit) -> None:
-    _accelerators().commit_with_numba(commit)
+    _operations().commit_with_numba(commit)
 
 
 def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
@@ -60,12 +64,12 @@ def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) 
 
 
 def _find_masks(logits: torch.Tensor, sources: torch.Tensor, out: SamplingMasks) -> None:
-    _accelerators().find_masks(logits, sources, out)
+    _operations().find_masks(logits, sources, out)
 
 
 @cache
-def _accelerators() -> ModuleType:
-    return import_module(".accelerators", __name__)
+def _operations() -> ModuleType:
+    return import_module(".operations", __name__)
 
 
 @hookimpl
@@ -77,7 +81,7 @@ def tokendraw_backends() -> list[Backend]:
             priority=50,
             probe=_probe,
             create=_create,
-            features=[feature for feature in FEATURES if feature not in LIBRARY_FEATURES],
+            features=_FEATURES,
             commit=_commit,
             find_masks=_find_masks,
             slices=_slices,

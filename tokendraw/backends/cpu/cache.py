@@ -12,9 +12,14 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 
-from ... import interface
-from . import kernels, slices, stages
-from .kernels.native import OPTIONS
+from .simd.native import OPTIONS
+
+# All that can end up in a kernel. A test holds these to the kernels' imports.
+_FOLDERS = ("simd", "kernels", "stages", "slices")
+_CONSTANTS = (
+    *("admission", "batch", "features", "keys", "limits", "noise", "orders", "prf", "result"),
+    *("slices", "state", "watermark"),
+)
 
 
 def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **options: bool) -> Any:
@@ -52,12 +57,14 @@ def _checksum(folder: Path, stem: str) -> bytes:
     return digest.hexdigest().encode()
 
 
+def hashed_files() -> list[Any]:
+    package = files("tokendraw")
+    own = (file for name in _FOLDERS for file in (package / "backends" / "cpu" / name).iterdir())
+    sources = [file for file in own if file.name.endswith(".py")]
+    return sorted(sources + [package / "interface" / f"{name}.py" for name in _CONSTANTS], key=str)
+
+
 @cache
 def _source_digest() -> str:
     """Changes with any code or constant that the kernels can take in."""
-    digest = hashlib.sha256()
-    for package in (kernels, slices, stages, interface):
-        for file in sorted(files(package).iterdir(), key=lambda file: file.name):
-            if file.name.endswith(".py"):
-                digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in hashed_files())).hexdigest()[:16]

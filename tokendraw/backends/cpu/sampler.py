@@ -20,7 +20,7 @@ from ...interface.verification import VerifyResult, admit_verify
 from . import variants, workers
 from .binding import bind_core, bind_features, bind_source
 from .kernels.records import Call
-from .kernels.structs import address
+from .simd.structs import address
 from .workspace import Workspace
 
 LOGITS_PER_THREAD = 2**20  # with fewer, waking a thread takes as long as the work it saves

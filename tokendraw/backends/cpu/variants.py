@@ -13,6 +13,7 @@ import torch
 
 from ...interface.config import SamplerConfig, dtype_name
 from ...interface.features import EDIT_FEATURES, HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES
+from ...interface.orders import check_handled, pack_stages, stages_of
 from .cache import compile_cached
 from .kernels.entry import sample_rows
 from .kernels.scan import FORMATS, reader_source
@@ -26,8 +27,8 @@ from .stages.edits import edit, read_edited
 from .stages.filters import apply_filter, read_trimmed
 from .stages.logprobs import write_logprobs
 from .stages.masks import write_finite_masks, write_mask
-from .stages.rejection import judge_draft
-from .stages.support import find_support
+from .stages.rejection import reject_draft
+from .stages.support import HANDLED, find_support
 from .stages.watermark import draw_marked
 
 _SUPPORT = frozenset({"filters", "orders", "masks", "watermark", "rejection"})
@@ -50,7 +51,7 @@ _STAGES: dict[str, tuple[Callable[..., int], Collection[str]]] = {
     "extra_filter": (apply_filter, ["filters"]),
     "read_trimmed": (read_trimmed, ["filters"]),
     "watermark": (draw_marked, ["watermark"]),
-    "rejection": (judge_draft, ["rejection"]),
+    "rejection": (reject_draft, ["rejection"]),
     "logprobs": (write_logprobs, ["logprobs"]),
     "masks": (write_mask, ["masks"]),
     "append": (append_token, HISTORY_FEATURES),
@@ -85,6 +86,12 @@ def _stages_for(listed: tuple[str, ...], logprobs_mode: str) -> list[str]:
     if "logprobs" in names and processed and "support" not in names:
         names.append("support")
     return names
+
+
+@cache
+def packed_order(order: str) -> int:
+    check_handled("cpu", order, HANDLED)
+    return pack_stages(stages_of(order))
 
 
 @cache

@@ -12,7 +12,6 @@ from ...interface.limits import GROUP
 from ...interface.watermark import SCOPES
 from . import variants
 from .kernels.records import RUN, SHORTLIST, Call, Draw
-from .stages.order import pack_order
 
 _CACHE_LINE = 128
 # The views of a row besides the raw one, and the stage that each serves.
@@ -69,7 +68,7 @@ class Workspace:
         for name, function in addresses.items():
             if hasattr(call.stages, name):
                 setattr(call.stages, name, function)
-        call.order = pack_order(config.order)
+        call.order = variants.packed_order(config.order)
         source, call.logprobs.as_vllm, call.logprobs.logits = LOGPROBS_MODES[config.logprobs_mode]
         call.logprobs.mode = LOGPROBS_SOURCES.index(source)
         call.logprobs.top_width = config.max_logprobs

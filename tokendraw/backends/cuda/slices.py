@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
-from ...interface.features import DEFAULT_ORDER, temperature_first
 from ...interface.limits import GROUP
+from ...interface.orders import DEFAULT_ORDER, Stage, pack_stages, temperature_first
 from ...interface.result import SampleResult
-from ...interface.slices import Search, Stage, Support, Total, pack_stages
+from ...interface.slices import Search, Support, Total
 from .kernels.base.arguments import Rows
 from .kernels.base.spec import Spec
 from .kernels.slices.arguments import Task

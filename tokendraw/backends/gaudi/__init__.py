@@ -6,7 +6,6 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING
 
 from ...interface.backend import Backend
-from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
 from ...interface.lazy import lazy_names
 
@@ -30,6 +29,11 @@ __getattr__ = lazy_names(
     },
 )
 _DISTRIBUTION = "habana-torch-plugin"  # other distributions share the module's namespace
+
+_FEATURES = (
+    *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
+    *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
+)
 
 
 def _probe(device: torch.device) -> str | None:
@@ -78,14 +82,13 @@ def _commit_emulated(commit: Commit) -> None:
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    features = [name for name in FEATURES if name not in LIBRARY_FEATURES]
     emulation = Backend(
         name="gaudi-emulated",
         device_types=("cpu",),
         priority=0,
         probe=_probe_emulation,
         create=_create_emulated,
-        features=features,
+        features=_FEATURES,
         commit=_commit_emulated,
     )
     return [
@@ -95,7 +98,7 @@ def tokendraw_backends() -> list[Backend]:
             priority=50,
             probe=_probe,
             create=_create,
-            features=features,
+            features=_FEATURES,
             emulation=emulation,
             commit=_commit,
         )

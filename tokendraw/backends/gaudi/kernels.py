@@ -11,7 +11,7 @@ from ...interface.watermark import Watermark
 from ..portable.chunk import Chunk
 from ..portable.filters import keep_min_p
 from ..portable.kernels import Output
-from ..portable.marking import own_uniforms
+from ..portable.watermark import own_uniforms
 from . import noise, stages
 from .prf import philox_uniforms
 from .runtime import Runtime

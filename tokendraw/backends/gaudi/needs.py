@@ -3,6 +3,7 @@
 from ...interface.config import SamplerConfig
 from ...interface.features import HISTORY_FEATURES
 from ...interface.limits import MAX_MATCH
+from ...interface.orders import CORE_FILTERS, EXTRA_FILTERS
 from ..portable.needs import Needs
 
 _STEPS = {
@@ -10,7 +11,7 @@ _STEPS = {
     "penalties": ("penalties",),
     "dry": ("dry",),
     "constraints": ("bans", "ngrams", "thinking"),
-    "filters": ("top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
+    "filters": EXTRA_FILTERS,
     "watermark": ("watermark",),
     "logprobs": ("logprobs",),
 }
@@ -21,7 +22,7 @@ def greatest_needs(config: SamplerConfig) -> Needs:
     steps = {step for feature in features for step in _STEPS.get(feature, ())}
     context_width = config.watermark.context_width if config.watermark else 0
     return Needs(
-        steps=frozenset({"noise", "truncate", "min_p", "top_k", "top_p", *steps}),
+        steps=frozenset({"noise", "truncate", *CORE_FILTERS, *steps}),
         candidates=config.vocab_size,
         history=config.max_history if features & HISTORY_FEATURES else 0,
         repeat=MAX_MATCH if features & {"dry", "constraints"} else context_width,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...interface.prf import CONTEXT_DOMAIN, TOKEN_DOMAIN
-from ..portable.marking import uniforms_of
+from ..portable.watermark import uniforms_of
 from .noise import philox
 from .words import split, xor
 

@@ -6,7 +6,6 @@ from functools import wraps
 from typing import TYPE_CHECKING
 
 from ...interface.backend import ANY_DEVICE, Backend
-from ...interface.features import FEATURES, LIBRARY_FEATURES
 from ...interface.hooks import hookimpl
 from ...interface.lazy import lazy_names
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
 
     from ...interface.config import SamplerConfig
     from ...interface.sampler import Sampler
+    from ...interface.slices import SliceOperations
     from .chunk import Chunk
     from .sampler import PortableSampler
 
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 __all__ = ["Chunk", "PortableSampler"]
 
 __getattr__ = lazy_names(__name__, {"Chunk": ".chunk", "PortableSampler": ".sampler"})
+
+_FEATURES = (
+    *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
+    *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
+)
 
 
 def _probe(device: torch.device) -> str | None:
@@ -39,8 +44,17 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
     return PortableSampler(device, config)
 
 
+def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
+    from .slices import TorchSlice
+
+    return TorchSlice(device, config, start, stop)
+
+
 def unless_own_prf(create: Create) -> Create:
-    """For a backend of compiled kernels: a config with a user's `prf` gets this sampler instead."""
+    """For a backend of compiled kernels: a config with a user's `prf` gets this sampler instead.
+
+    It is part of `Backend.create`, and not of the registry, as anyone may call that directly.
+    """
 
     @wraps(create)  # pickle finds it by the name that it takes over
     def chosen(device: torch.device, config: SamplerConfig) -> Sampler:
@@ -58,6 +72,7 @@ def tokendraw_backends() -> list[Backend]:
             priority=10,
             probe=_probe,
             create=_create,
-            features=[name for name in FEATURES if name not in LIBRARY_FEATURES],
+            features=_FEATURES,
+            slices=_slices,
         )
     ]

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
-from ...interface.features import temperature_first
 from ...interface.limits import MAX_MATCH
 from ...interface.options import RowOptions
+from ...interface.orders import temperature_first
 from ...interface.rows import RowSettings
 from ...interface.state import Integer, Real, Uses
 from .history import uses

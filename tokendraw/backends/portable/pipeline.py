@@ -12,11 +12,11 @@ from .chunk import Chunk
 from .history import latest_first, repeat_lengths
 from .kernels import Kernels
 from .logprobs import report_logprobs, unfilter_greedy
-from .marking import Marks, find_marks, race_in_float64
-from .rejection import Proposals, judge
+from .rejection import Proposals, reject_drafts
 from .results import Outcome, report_masks
 from .scores import race, screen
 from .support import keep_support
+from .watermark import Marks, find_marks, race_in_float64
 
 
 class Pipeline:
@@ -97,7 +97,7 @@ class Pipeline:
             return scores
         toss = kernels.coin(chunk, Purpose.ACCEPT_DRAFT)
         fresh = kernels.noise(chunk, Purpose.DRAW_AFTER_REJECTION)
-        return run(judge, scores, kept, settings, proposals, toss, fresh)
+        return run(reject_drafts, scores, kept, settings, proposals, toss, fresh)
 
     def _marks(self) -> Marks:
         kernels, chunk, watermark = self._kernels, self._chunk, self._config.watermark

@@ -30,7 +30,7 @@ def locate_drafts(drafts: Drafts, rows: slice) -> tuple[Tensor, Tensor, Tensor, 
     return owners, columns, tokens, (depths < drafts.counts.index_select(0, owners))[:, None]
 
 
-def judge(
+def reject_drafts(
     scores: Tensor,
     logits: Tensor,
     settings: RowSettings,

@@ -15,13 +15,13 @@ from ...interface.sampler import WarmupReport
 from ...interface.verification import VerifyResult, accept_drafts, admit_verify
 from .chunk import Chunk, split_rows
 from .filters import keep_min_p, keep_prefix, keep_top_k, keep_top_p
-from .marking import holds_float64
 from .pipeline import Pipeline
 from .radix import radix_search
 from .rejection import Proposals, locate_drafts
 from .results import write_outcome
 from .scores import first_highest, is_greedy
 from .torch_kernels import TorchKernels, counters
+from .watermark import holds_float64
 
 _CHUNK_LOGITS_ON_CPU = 2**19
 _CHUNK_LOGITS = 2**23

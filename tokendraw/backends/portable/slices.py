@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ...interface.batch import Batch
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
-from ...interface.features import EDIT_FEATURES, temperature_first
+from ...interface.features import EDIT_FEATURES
 from ...interface.keys import (
     ALL_TIES,
     HAS_NAN,
@@ -28,8 +28,9 @@ from ...interface.keys import (
 from ...interface.limits import TOP_P_MARGIN
 from ...interface.noise import Purpose, coin
 from ...interface.options import row_options
+from ...interface.orders import Stage, temperature_first
 from ...interface.result import SampleResult, Status
-from ...interface.slices import DIGIT_BITS, DIGITS, Search, Stage, Support
+from ...interface.slices import DIGIT_BITS, DIGITS, Search, Support
 from .chunk import split_rows
 from .pipeline import Pipeline
 from .sampler import PortableSampler

@@ -6,32 +6,34 @@ import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
-from ...interface.features import ORDERS, temperature_first
 from ...interface.noise import Purpose
+from ...interface.orders import CORE_FILTERS, ORDERS, check_handled, temperature_first
 from ...interface.rows import RowSettings
 from .chunk import Chunk
 from .extra_filters import keep_epsilon, keep_eta, keep_top_n_sigma, keep_xtc
 from .kernels import Kernels
 from .scores import at_unit_temperature, is_greedy, keep_first
 
-_CORE = ("min_p", "top_k", "top_p")  # in the order in which `truncate` applies them
 _PLAIN = {"top_n_sigma": keep_top_n_sigma, "epsilon_cutoff": keep_epsilon, "eta_cutoff": keep_eta}
+_HANDLED = ("temperature", *CORE_FILTERS, "typical_p", "xtc", *_PLAIN)
 # Without these, nothing but the draw looks at what a greedy row keeps after its first token.
 _SEE_THE_SUPPORT = ("filters", "orders", "masks", "logprobs", "rejection")
 
 
-def _runs(order: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
-    """The steps of an order, with those together that one call of `truncate` can take."""
+def _runs(order: str) -> tuple[tuple[str, ...], ...]:
+    """The stages of an order, with those together that one call of `truncate` can take."""
+    check_handled("portable", order, _HANDLED)
     runs: list[tuple[str, ...]] = []
-    for step in order:
-        if runs and runs[-1][-1] in _CORE and step in _CORE[_CORE.index(runs[-1][-1]) :]:
-            runs[-1] += (step,)
+    for stage in ORDERS[order]:
+        last = runs[-1][-1] if runs else None
+        if last in CORE_FILTERS and stage in CORE_FILTERS[CORE_FILTERS.index(last) :]:
+            runs[-1] += (stage,)
         else:
-            runs.append((step,))
+            runs.append((stage,))
     return tuple(runs)
 
 
-_RUNS = {name: _runs(order) for name, order in ORDERS.items()}
+_RUNS = {order: _runs(order) for order in ORDERS}
 
 
 def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk: Chunk) -> Tensor:
@@ -40,33 +42,35 @@ def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk:
     temperature_last = not temperature_first(config.order)
     if temperature_last:
         settings = run(at_unit_temperature, settings)
-    for steps in _RUNS[config.order]:
-        step = steps[0]
-        if step in _CORE:
-            part = chunk if steps == _CORE else _with_only(steps, kernels, config, chunk, settings)
+    for stages in _RUNS[config.order]:
+        stage = stages[0]
+        if stage in CORE_FILTERS:
+            part = chunk
+            if stages != CORE_FILTERS:
+                part = _with_only(stages, kernels, config, chunk, settings)
             if "truncate" in chunk.needs.steps:
                 logits = kernels.truncate(logits, part)
             if any(feature in config.features for feature in _SEE_THE_SUPPORT):
                 logits = run(_narrow_greedy_rows, logits, part.settings)
-        elif step not in chunk.needs.steps or reals is None:
+        elif stage not in chunk.needs.steps or reals is None:
             continue
-        elif step == "typical_p":
+        elif stage == "typical_p":
             logits = kernels.keep_typical_p(logits, settings, reals)
-        elif step == "xtc":
+        elif stage == "xtc":
             logits = run(keep_xtc, logits, settings, reals, kernels.coin(chunk, Purpose.XTC_COIN))
         else:
-            logits = run(_PLAIN[step], logits, settings, reals)
+            logits = run(_PLAIN[stage], logits, settings, reals)
     return run(_narrow_greedy_rows, logits, chunk.settings) if temperature_last else logits
 
 
 def _with_only(
-    steps: tuple[str, ...],
+    stages: tuple[str, ...],
     kernels: Kernels,
     config: SamplerConfig,
     chunk: Chunk,
     settings: RowSettings,
 ) -> Chunk:
-    off, needs = tuple(name for name in _CORE if name not in steps), chunk.needs
+    off, needs = tuple(name for name in CORE_FILTERS if name not in stages), chunk.needs
     candidates = config.vocab_size if "top_k" in off else needs.candidates
     return replace(
         chunk,

@@ -15,8 +15,8 @@ from ...interface.watermark import Watermark
 from .chunk import Chunk
 from .extra_filters import keep_typical_p
 from .kernels import Output
-from .marking import own_uniforms, uniforms_of
 from .radix import radix_search
+from .watermark import own_uniforms, uniforms_of
 
 if TYPE_CHECKING:
     from .sampler import PortableSampler

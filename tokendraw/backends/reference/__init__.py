@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...interface.backend import ANY_DEVICE, Backend
-from ...interface.features import FEATURES
 from ...interface.hooks import hookimpl
 
 if TYPE_CHECKING:
@@ -13,6 +12,12 @@ if TYPE_CHECKING:
 
     from ...interface.config import SamplerConfig
     from ...interface.sampler import Sampler
+
+_FEATURES = (
+    *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
+    *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
+    "processors",
+)
 
 
 def _probe(device: torch.device) -> str | None:
@@ -36,6 +41,6 @@ def tokendraw_backends() -> list[Backend]:
             priority=0,
             probe=_probe,
             create=_create,
-            features=FEATURES,
+            features=_FEATURES,
         )
     ]

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from ...interface.features import DEFAULT_ORDER, ORDERS
 from ...interface.noise import Purpose, noise_keys, token_noise
+from ...interface.orders import CORE_FILTERS, DEFAULT_ORDER, ORDERS, check_handled
 from ...interface.result import Status
 from ...interface.rows import RowSettings
-from .filters import ALL_FILTERS, CORE_FILTERS, first_of
+from .filters import FILTERS, first_of
 
 
 def statuses(logits: Tensor, rows: RowSettings) -> Tensor:
@@ -43,15 +43,16 @@ def support(
 
     `reals` has the settings of the "filters" feature, if that is in use.
     """
-    filters, reals = (CORE_FILTERS, values) if reals is None else (ALL_FILTERS, reals.double())
+    check_handled("reference", order, ("temperature", *FILTERS))
+    extra = values if reals is None else reals.double()  # the core filters do not read it
     levels = levels_of(values, 1.0)
     kept = levels > -math.inf
     for stage in ORDERS[order]:
         if stage == "temperature":
             levels = levels_of(values, rows.temperature)
             kept = kept & (first_of(kept) | (rows.temperature > 0))
-        elif stage in filters:
-            kept = kept & filters[stage](levels, kept, rows, reals)
+        elif stage in CORE_FILTERS or reals is not None:
+            kept = kept & FILTERS[stage](levels, kept, rows, extra)
     return kept
 
 

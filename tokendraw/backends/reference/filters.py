@@ -74,8 +74,10 @@ def _xtc(levels: Tensor, kept: Tensor, rows: RowSettings, reals: Tensor) -> Tens
 
 Filter = Callable[[Tensor, Tensor, RowSettings, Tensor], Tensor]
 
-CORE_FILTERS: dict[str, Filter] = {"min_p": _min_p, "top_k": _top_k, "top_p": _top_p}
-ALL_FILTERS: dict[str, Filter] = CORE_FILTERS | {
+FILTERS: dict[str, Filter] = {
+    "min_p": _min_p,
+    "top_k": _top_k,
+    "top_p": _top_p,
     "top_n_sigma": _top_n_sigma,
     "typical_p": _typical_p,
     "epsilon_cutoff": _epsilon_cutoff,

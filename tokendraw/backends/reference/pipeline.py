@@ -18,10 +18,10 @@ from ...interface.result import SampleResult, Status
 from ...interface.rows import RowSettings
 from . import contract
 from .edits import edit, forced_by_budget
-from .marking import marked_noise
-from .rejection import judge_drafts
+from .rejection import reject_drafts
 from .reports import write_logprobs
 from .request import Request, unpack
+from .watermark import marked_noise
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Pipeline:
         return noise
 
     def _under_rejection(self, tokens: Tensor, draft_logits: Tensor) -> Tensor:
-        """A request's last row has no draft to judge, and keeps its ordinary draw."""
+        """A request's last row has no draft to test, and keeps its ordinary draw."""
         drafts = self.batch.drafts
         assert drafts is not None and drafts.counts is not None
         requests, width = drafts.tokens.shape
@@ -139,7 +139,7 @@ class Pipeline:
         place = owners, depths.clamp(0, width - 1)
         proposal, draft = draft_logits[place][:, : self.config.vocab_size], drafts.tokens[place]
         device = tokens.device
-        verdicts = judge_drafts(
+        verdicts = reject_drafts(
             self.levels, proposal.to(device), draft[:, None].to(device), self.settings
         )
         return verdicts.where(judged[:, None].to(device), tokens)

@@ -1,4 +1,4 @@
-"""The classical rule of speculative sampling, for rows that have a draft to judge."""
+"""The classical rule of speculative sampling, for rows that have a draft to test."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,9 @@ from ...interface.rows import RowSettings
 from .contract import levels_of, noise, race
 
 
-def judge_drafts(levels: Tensor, draft_logits: Tensor, drafts: Tensor, rows: RowSettings) -> Tensor:
+def reject_drafts(
+    levels: Tensor, draft_logits: Tensor, drafts: Tensor, rows: RowSettings
+) -> Tensor:
     """The draft [rows, 1] where it is accepted, and otherwise a draw from what the target lacks.
 
     A draft that its own logits could not have given says nothing: the draw is then the target's,

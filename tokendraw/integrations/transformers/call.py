@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .draw import Draw, Plan
+from .generation_config import REPORTS, split_settings
 from .padding import real_positions
 from .seeds import Seeds
-from .settings import REPORTS, split_settings
 
 OWN_LOOP = "this model's generate has a loop of its own, which tokendraw lacks"
 _TEXT_INPUTS = {"inputs", "input_ids", "attention_mask", "token_type_ids", "position_ids"}

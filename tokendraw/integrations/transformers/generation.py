@@ -12,9 +12,9 @@ from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaL
 from . import whisper
 from .call import OWN_LOOP, Call, find
 from .draw import Drafter, Draw
+from .generation_config import ADDED, added_settings, without_sampling
 from .outputs import add_reports
 from .padding import without_padding
-from .settings import ADDED, added_settings, without_sampling
 
 Model = TypeVar("Model", bound=nn.Module)
 

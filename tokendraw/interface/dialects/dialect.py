@@ -3,11 +3,27 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..checks import flag
+from ..checks import Setting, check_whole, flag
 from ..limits import MAX_LOGPROBS
-from ..params import check_setting
 
 Json = dict[str, Any]
+
+
+class Reading(dict[str, Any]):
+    """The settings read so far, under our names. `table` has each one's default and rule."""
+
+    def __init__(self, table: Mapping[str, Setting]) -> None:
+        self.table = table
+
+    def check(self, name: str, value: Any, label: str) -> Any:
+        setting = self.table[name]
+        return setting.default if value is None else setting.rule(label, value)
+
+    def is_on(self, *names: str) -> bool:
+        return any(name in self and self[name] != self.table[name].default for name in names)
+
+    def turn_off(self, *names: str) -> None:
+        self.update({name: self.table[name].default for name in names})
 
 
 class Field(NamedTuple):
@@ -31,20 +47,12 @@ class Dialect(NamedTuple):
     name: str
     fields: Mapping[str, Field]
     defaults: Mapping[str, Any]
-    finish: Callable[[Json, Json, Json], None]
+    finish: Callable[[Json, Json, Reading], None]
     section: str | None = None
 
 
 def same_names(*names: str) -> dict[str, Field]:
     return {name: Field(name) for name in names}
-
-
-def read_fields(options: Json, dialect: Dialect) -> Json:
-    return {
-        name: check_setting(name, field.convert(options[field.name]), field.name)
-        for name, field in dialect.fields.items()
-        if field.name in options
-    }
 
 
 def is_number(value: Any) -> bool:
@@ -66,7 +74,7 @@ def logprob_count(name: str, value: Any) -> int:
         raise ValueError(
             f"{name}=-1 asks for every token's logprob; tokendraw lists at most {MAX_LOGPROBS}"
         )
-    return check_setting("logprobs", value, name)
+    return check_whole(name, value, 0, MAX_LOGPROBS)
 
 
 def chat_logprobs(body: Json, default_count: int) -> int | None:

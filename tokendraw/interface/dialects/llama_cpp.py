@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..checks import flag, shown
-from ..params import DEFAULTS, check_setting
+from ..checks import biases, flag, shown
 from .dialect import (
     Dialect,
     Field,
     Json,
+    Reading,
     chat_logprobs,
     clamped,
     is_number,
@@ -36,14 +36,6 @@ _CHAIN = {
 _STAGES = {name: stage for names, stage in _CHAIN.items() for name in names}
 
 
-def _turn_off(settings: Json, *names: str) -> None:
-    settings.update({name: DEFAULTS[name] for name in names})
-
-
-def _is_on(settings: Json, stage: tuple[str, ...]) -> bool:
-    return any(settings.get(name, DEFAULTS[name]) != DEFAULTS[name] for name in stage)
-
-
 def _biases(value: Any) -> Any:
     """An object, or a list of [id, bias] in which an id's biases add up."""
     pairs = list(value.items()) if isinstance(value, Mapping) else value
@@ -58,12 +50,12 @@ def _biases(value: Any) -> Any:
             raise ValueError(f"logit_bias holds the text {shown(key)}; give its token ids")
         if not isinstance(key, str) and not is_number(key):
             raise ValueError(f"logit_bias holds {shown(key)} in place of a token id")
-        for token, added in check_setting("logit_bias", {key: bias}).items():
+        for token, added in biases("logit_bias", {key: bias}).items():
             total[token] = total.get(token, 0.0) + added
     return total
 
 
-def _follow_chain(samplers: Any, settings: Json) -> None:
+def _follow_chain(samplers: Any, settings: Reading) -> None:
     """A stage that the request leaves out is off. The order of the others is the config's."""
     if not isinstance(samplers, str | list) or not all(isinstance(n, str) for n in samplers):
         raise ValueError("samplers must be a list of names, or a string of their letters")
@@ -73,8 +65,8 @@ def _follow_chain(samplers: Any, settings: Json) -> None:
     listed = [_STAGES[name] for name in names if name in _STAGES]  # llama.cpp skips the rest too
     for stage in _CHAIN.values():
         if stage not in listed:
-            _turn_off(settings, *stage)
-    running = [stage for stage in listed if _is_on(settings, stage)]
+            settings.turn_off(*stage)
+    running = [stage for stage in listed if settings.is_on(*stage)]
     if running != [stage for stage in _CHAIN.values() if stage in running]:
         raise ValueError(
             f"samplers={shown(samplers)} reorders llama.cpp's stages; a request cannot do so here"
@@ -89,24 +81,24 @@ def _read_logprobs(body: Json) -> int | None:
     return logprob_count(name, clamped(0, math.inf)(count or 0)) or None
 
 
-def _check_breakers(breakers: Any, settings: Json) -> None:
+def _check_breakers(breakers: Any, settings: Reading) -> None:
     """The caller's `dry_breaker_ids` stand for the default breakers."""
     is_default = isinstance(breakers, list) and set(map(str, breakers)) == _DEFAULT_BREAKERS
     if breakers == []:
-        _turn_off(settings, "dry_breaker_ids")
+        settings.turn_off("dry_breaker_ids")
     elif not (is_default and settings.get("dry_breaker_ids")):
         raise ValueError(
             "dry_sequence_breakers are text; take them out, and pass their ids as dry_breaker_ids"
         )
 
 
-def _finish(body: Json, options: Json, settings: Json) -> None:
+def _finish(body: Json, options: Json, settings: Reading) -> None:
     if options.get("repeat_last_n") == 0:
-        _turn_off(settings, *_PENALTIES)
+        settings.turn_off(*_PENALTIES)
     if options.get("dry_penalty_last_n") == 0:
-        _turn_off(settings, "dry_multiplier")
+        settings.turn_off("dry_multiplier")
     if settings.get("xtc_threshold", 0) > 0.5:
-        _turn_off(settings, "xtc_probability")
+        settings.turn_off("xtc_probability")
     if "samplers" in options:
         _follow_chain(options["samplers"], settings)
     if settings.get("dry_multiplier") and "dry_sequence_breakers" in options:
@@ -120,7 +112,7 @@ def _finish(body: Json, options: Json, settings: Json) -> None:
         settings["logit_bias"] = (settings.get("logit_bias") or {}) | bans
     if "thinking_budget_tokens" in options and "reasoning_budget_tokens" not in options:
         budget = unset_at(-1)(options["thinking_budget_tokens"])
-        settings["thinking_budget"] = check_setting(
+        settings["thinking_budget"] = settings.check(
             "thinking_budget", budget, "thinking_budget_tokens"
         )
     if settings.get("thinking_budget") is not None and options.get("reasoning_budget_message"):
@@ -133,9 +125,9 @@ def _finish(body: Json, options: Json, settings: Json) -> None:
             )
 
 
-def _finish_ollama(body: Json, options: Json, settings: Json) -> None:
+def _finish_ollama(body: Json, options: Json, settings: Reading) -> None:
     if options.get("repeat_last_n") == 0:
-        _turn_off(settings, *_PENALTIES)
+        settings.turn_off(*_PENALTIES)
     if flag("logprobs", body.get("logprobs", False)):
         settings["logprobs"] = chat_logprobs(body, 0)
 

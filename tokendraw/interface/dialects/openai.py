@@ -8,6 +8,7 @@ from .dialect import (
     Dialect,
     Field,
     Json,
+    Reading,
     chat_logprobs,
     clamped,
     is_number,
@@ -20,7 +21,7 @@ _VLLM_LOWEST_TEMPERATURE = 0.01
 _VLLM_LARGEST_BIAS = 100
 
 
-def _read_logprobs(body: Json, options: Json, settings: Json) -> None:
+def _read_logprobs(body: Json, options: Json, settings: Reading) -> None:
     count: int | None = None
     included = body.get("include")
     if not isinstance(body.get("logprobs", False), bool):  # completions
@@ -33,7 +34,7 @@ def _read_logprobs(body: Json, options: Json, settings: Json) -> None:
         settings["logprobs"] = count
 
 
-def _finish_vllm(body: Json, options: Json, settings: Json) -> None:
+def _finish_vllm(body: Json, options: Json, settings: Reading) -> None:
     _read_logprobs(body, options, settings)
     if body.get("logprob_token_ids"):  # they take the place of the likeliest tokens
         settings["logprobs"] = None

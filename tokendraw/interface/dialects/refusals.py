@@ -3,13 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..checks import shown
-from ..params import DEFAULTS, SETTINGS
+from ..checks import Setting, shown
 from .dialect import Dialect, Json, is_number
 
-# The settings that change a draw by themselves, and do not just tune another.
-_SWITCHES = {"temperature", "top_k", "top_p", "min_p", "seed"}
-_SWITCHES |= {name for name, setting in SETTINGS.items() if setting.feature and name != "logprobs"}
+_CORE = {"temperature", "top_k", "top_p", "min_p", "seed"}
 
 _LACKS = "is a sampling option that tokendraw lacks"
 _GRAMMAR = "must be compiled by the server; take it out, and give the batch a grammar_mask"
@@ -57,14 +54,20 @@ def refuse_lacking(fields: Json) -> None:
             raise ValueError(f"{name}={shown(value)} {LACKING[name][1]}")
 
 
-def refuse_foreign(body: Json, options: Json, dialect: Dialect, aliases: Mapping[str, str]) -> None:
+def refuse_foreign(
+    body: Json,
+    options: Json,
+    dialect: Dialect,
+    aliases: Mapping[str, str],
+    table: Mapping[str, Setting],
+) -> None:
     """Refuse a setting under another dialect's name, or in the wrong place.
 
     Clients that serve several servers send it under each name, and then the dialect's own counts.
     """
     for alias, value in (body | options).items():
-        name = aliases.get(alias, "")
-        if name not in _SWITCHES or _is_off(name, value):
+        name = aliases.get(alias, alias)
+        if name not in table or not _asks(name, table[name], value):
             continue
         field = dialect.fields.get(name)
         if field is None:
@@ -74,9 +77,12 @@ def refuse_foreign(body: Json, options: Json, dialect: Dialect, aliases: Mapping
             raise ValueError(f"{alias} is written {place} in the dialect {dialect.name!r}")
 
 
-def _is_off(name: str, value: Any) -> bool:
+def _asks(name: str, setting: Setting, value: Any) -> bool:
+    """Whether the value changes a draw by itself, and does not just tune another setting."""
+    if name not in _CORE and (setting.feature is None or name == "logprobs"):
+        return False
     if name in ("top_k", "top_n_sigma") and is_number(value):
-        return value <= 0
+        return not value <= 0  # NaN too
     if name in ("seed", "thinking_budget") and value == -1:
-        return True
-    return value in (DEFAULTS[name], [], {})
+        return False
+    return value not in (setting.default, [], {})

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ....interface.limits import FLOAT32_MAX, GROUP, TOP_P_MARGIN
-from .lanes import highest, load, lowest, where
-from .masks import count, true_lanes
+from ..simd.lanes import highest, load, lowest, where
+from ..simd.native import compiled, inlined
+from ..simd.predicates import count, true_lanes
 from .mass import Softmax, lanes_mass, level, token_mass
-from .native import compiled, inlined
 from .records import Row
 from .row import ALL_TIES, Cutoff, from_ordinal, nth_tie, open_group, ordinal
 

@@ -6,7 +6,7 @@ from ....interface.batch import PADDING_SLOT
 from ....interface.limits import FLOAT32_MAX, MAX_COUNTER
 from ....interface.noise import WORD, Purpose
 from ....interface.result import Status
-from .native import address_of, claim_next, inlined, invoke, merged
+from ..simd.native import address_of, claim_next, inlined, invoke, merged
 from .records import NO_TOKEN, Call, Draw, as_call, as_draw
 from .resolve import resolve
 from .row import nth_tie, peak_logit

@@ -6,10 +6,10 @@ They settle top-p for all but a few rows in a hundred, at a fraction of the cost
 import numpy as np
 
 from ....interface.limits import GROUP
-from .lanes import full, load, multiply_add, real_total, view, where
-from .masks import count
+from ..simd.lanes import full, load, multiply_add, real_total, view, where
+from ..simd.native import compiled, inlined, invoke
+from ..simd.predicates import count
 from .mass import Softmax
-from .native import compiled, inlined, invoke
 from .records import RUN, Row
 from .row import ALL_TIES, Cutoff, from_ordinal, kept_ties, open_group, ordinal
 

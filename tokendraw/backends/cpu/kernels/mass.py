@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ....interface.limits import GROUP
-from .lanes import Lanes, convert, full, load, multiply_add, total, view, where
-from .masks import count, true_lanes
-from .native import compiled, inlined
+from ..simd.lanes import Lanes, convert, full, load, multiply_add, total, view, where
+from ..simd.native import compiled, inlined
+from ..simd.predicates import count, true_lanes
 from .records import Row
 from .row import Cutoff, kept_ties, live_groups, open_group
 

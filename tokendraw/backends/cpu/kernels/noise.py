@@ -13,8 +13,8 @@ from ....interface.noise import (
     PHILOX_ROUNDS,
     WORD,
 )
-from .lanes import Lanes, convert, lane_numbers, view, where
-from .native import compiled, inlined
+from ..simd.lanes import Lanes, convert, lane_numbers, view, where
+from ..simd.native import compiled, inlined
 
 
 class Keys(NamedTuple):

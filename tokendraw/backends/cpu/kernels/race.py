@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ....interface.limits import GROUP
-from .lanes import load
-from .masks import true_lanes
+from ..simd.lanes import load
+from ..simd.native import compiled
+from ..simd.predicates import true_lanes
 from .mass import Softmax, level, weights
-from .native import compiled
 from .noise import Keys, floor_bounds, group_bounds, group_noise, noise_of, token_noise
 from .records import Row
 from .row import Cutoff, kept, live_groups, open_group

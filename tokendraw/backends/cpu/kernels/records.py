@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from .structs import BY_ADDRESS, Bytes, Float32s, Int16s, Int32s, Int64s, caster, struct
+from ..simd.structs import BY_ADDRESS, Bytes, Float32s, Int16s, Int32s, Int64s, caster, struct
 
 NO_TOKEN = -1
 RUN = 16  # the most groups that one read may open
@@ -155,7 +155,7 @@ class Call:
     tokens: Int64s
     status: Int32s
     stages: Stages
-    order: int  # as `pack_order` gives it
+    order: int  # as `pack_stages` gives it
     state: State
     grammar: Int32s
     grammar_width: int
@@ -226,8 +226,8 @@ class Draw:
 
     needs_support: bool  # its filters are beyond `resolve`
     has_support: bool  # the cut-off has been found
-    extra_filters: int  # a bit for each `Step` in use
-    filter_step: int
+    extra_filters: int  # a bit for each `Stage` in use
+    filter_stage: int
     filter_temperature: float
     cutoff_logit: np.float32
     cutoff_token: int

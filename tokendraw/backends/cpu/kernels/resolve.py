@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from ..simd.native import merged
 from .cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
 from .estimate import share_ahead, worth_estimating
 from .mass import Softmax, kept_mass, maxima_mass, softmax_at
-from .native import merged
 from .noise import Keys, noise_keys
 from .race import race
 from .records import SHORTLIST, Draw

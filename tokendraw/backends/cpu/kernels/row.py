@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ....interface.limits import GROUP, MAX_VOCAB_SIZE
-from .lanes import Lanes, highest, lane_numbers, load
-from .masks import count, true_lanes
-from .native import compiled, inlined, invoke, pointer
+from ..simd.lanes import Lanes, highest, lane_numbers, load
+from ..simd.native import compiled, inlined, invoke, pointer
+from ..simd.predicates import count, true_lanes
 from .records import Row
 
 ALL_TIES = MAX_VOCAB_SIZE

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ....interface.limits import GROUP
-from .lanes import Lanes, convert, full, highest, load, store, view, where
-from .native import Pointer, address_of, compiled, inlined, pointer, prefetch
+from ..simd.lanes import Lanes, convert, full, highest, load, store, view, where
+from ..simd.native import Pointer, address_of, compiled, inlined, pointer, prefetch
 from .records import as_row
 
 _CACHE_LINE = 64

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from ....interface.limits import GROUP
+from ..simd.lanes import full, highest, load, store
+from ..simd.native import compiled, merged, pointer
+from ..simd.predicates import count, true_lanes
 from .cutoffs import prefix_cutoff, top_p_limit
-from .lanes import full, highest, load, store
-from .masks import count, true_lanes
 from .mass import Softmax, kept_mass, level, weights
-from .native import compiled, merged, pointer
 from .noise import Keys, noise_bounds, noise_of
 from .race import SLACK
 from .records import SHORTLIST, Draw

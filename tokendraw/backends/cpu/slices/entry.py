@@ -7,10 +7,10 @@ import numpy as np
 from ....interface.keys import NOTHING
 from ....interface.noise import Purpose
 from ..kernels.mass import level, softmax_at
-from ..kernels.native import claim_next, invoke, merged
 from ..kernels.noise import noise_keys, noise_of
 from ..kernels.race import race
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
+from ..simd.native import claim_next, invoke, merged
 from ..stages.lookup import kept_logit
 from ..stages.watermark import marked_noise, marked_stream
 from .lists import join, list_likeliest, narrow

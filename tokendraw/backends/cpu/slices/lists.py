@@ -8,14 +8,14 @@ from ....interface.batch import PADDING_SLOT
 from ....interface.keys import HAS_NAN, IS_INVALID, LAST_FINITE, NOTHING
 from ....interface.limits import GROUP
 from ....interface.noise import Purpose
+from ....interface.orders import STAGE_BITS, Stage
 from ....interface.result import Status
-from ....interface.slices import STAGE_BITS, Stage
 from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
-from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, softmax_at, token_mass
-from ..kernels.native import Pointer, advance, compiled, inlined, merged
 from ..kernels.records import Call, Draw
 from ..kernels.row import Cutoff, kept, live_groups, open_group
+from ..simd.native import Pointer, advance, compiled, inlined, merged
+from ..simd.predicates import true_lanes
 from ..stages.coin import coin
 from .reading import enter
 from .records import Task, as_held, from_key, to_key

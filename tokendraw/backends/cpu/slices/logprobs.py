@@ -7,8 +7,8 @@ import numpy as np
 from ....interface.features import LOGPROBS_SOURCES
 from ....interface.keys import HAS_NAN, LAST_FINITE, NOTHING
 from ..kernels.mass import level, softmax_at
-from ..kernels.native import address_of, advance, compiled, merged, pointer
 from ..kernels.records import Call, Draw
+from ..simd.native import address_of, advance, compiled, merged, pointer
 from ..stages.logprobs import blank_logprobs, kept_count
 from ..stages.lookup import kept_logit
 from ..stages.moments import moments

@@ -12,16 +12,16 @@ from torch import Tensor
 
 from ....interface.batch import Batch
 from ....interface.config import SamplerConfig, dtype_name
-from ....interface.features import DEFAULT_ORDER, temperature_first
 from ....interface.limits import GROUP
+from ....interface.orders import DEFAULT_ORDER, Stage, pack_stages, temperature_first
 from ....interface.result import SampleResult
-from ....interface.slices import Search, Stage, Support, Total, pack_stages
+from ....interface.slices import Search, Support, Total
 from .. import variants, workers
 from ..binding import bind_core, bind_features, bind_source, data
 from ..cache import compile_cached
 from ..kernels.records import Call, Draw
-from ..kernels.structs import address
 from ..sampler import LOGITS_PER_THREAD
+from ..simd.structs import address
 from ..workspace import Workspace
 from .entry import run_task
 from .reading import read_slice

@@ -6,11 +6,11 @@ from ....interface.batch import PADDING_SLOT
 from ....interface.keys import HAS_NAN, IS_INVALID, NOTHING
 from ....interface.limits import GROUP
 from ..kernels.entry import read_settings
-from ..kernels.lanes import full, highest, load, store
-from ..kernels.masks import count
-from ..kernels.native import address_of, advance, compiled, invoke
 from ..kernels.records import NO_TOKEN, Call, Draw, Row, as_row
 from ..kernels.row import Cutoff, nth_tie, open_group, peak_logit
+from ..simd.lanes import full, highest, load, store
+from ..simd.native import address_of, advance, compiled, invoke
+from ..simd.predicates import count
 from ..stages.edits import ALL_BANNED, collect_edits
 from ..stages.filters import drop_head
 from .records import Held, Task, as_held, from_key, to_key

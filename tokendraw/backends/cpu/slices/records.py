@@ -6,10 +6,10 @@ import numpy as np
 
 from ....interface.keys import ID_BITS
 from ....interface.noise import WORD
-from ..kernels.native import inlined
 from ..kernels.records import Row
 from ..kernels.row import Cutoff
-from ..kernels.structs import Float32s, Int32s, Int64s, caster, struct
+from ..simd.native import inlined
+from ..simd.structs import Float32s, Int32s, Int64s, caster, struct
 
 
 class Operation(IntEnum):

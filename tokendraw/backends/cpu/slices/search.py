@@ -6,14 +6,15 @@ import numpy as np
 
 from ....interface.keys import ID_BITS, IS_INVALID, NOTHING
 from ....interface.limits import GROUP
-from ....interface.slices import DIGIT_BITS, DIGITS, Stage
+from ....interface.orders import Stage
+from ....interface.slices import DIGIT_BITS, DIGITS
 from ..kernels.cutoffs import level_cutoff, top_k_bound, top_p_limit
-from ..kernels.lanes import Lanes, full, load, real_total, store, view, where
-from ..kernels.masks import count, true_lanes
 from ..kernels.mass import PEAK_MASS, Softmax, exponents, token_mass, weights
-from ..kernels.native import Pointer, address_of, advance, inlined, merged, pointer
 from ..kernels.records import Draw, Row
 from ..kernels.row import Cutoff, kept, live_groups, nth_tie, open_group
+from ..simd.lanes import Lanes, full, load, real_total, store, view, where
+from ..simd.native import Pointer, address_of, advance, inlined, merged, pointer
+from ..simd.predicates import count, true_lanes
 from .lists import filter_softmax
 from .reading import enter
 from .records import Task, from_key, to_key

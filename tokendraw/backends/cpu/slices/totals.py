@@ -7,12 +7,12 @@ import numpy as np
 from ....interface.keys import IS_INVALID
 from ....interface.limits import GROUP
 from ....interface.slices import Total
-from ..kernels.lanes import convert, real_total, where
-from ..kernels.masks import count, true_lanes
 from ..kernels.mass import softmax_at
-from ..kernels.native import address_of, advance, merged, pointer
 from ..kernels.records import Draw
 from ..kernels.row import kept, live_groups, open_group
+from ..simd.lanes import convert, real_total, where
+from ..simd.native import address_of, advance, merged, pointer
+from ..simd.predicates import count, true_lanes
 from ..stages.filters import last_kept
 from ..stages.moments import moments
 from .reading import enter

@@ -2,8 +2,8 @@
 
 from ....interface.batch import PADDING_SLOT
 from ....interface.result import Status
-from ..kernels.native import advance
 from ..kernels.records import NO_TOKEN, as_call
+from ..simd.native import advance
 
 
 def accept(call_address: int) -> None:

@@ -1,15 +1,14 @@
 """Checks a row's optional settings, and looks up its request."""
 
-from ....interface.features import DEFAULT_ORDER
 from ....interface.noise import Purpose
+from ....interface.orders import DEFAULT_ORDER, STAGE_BITS, Stage, pack_stages, stages_of
 from ....interface.state import Integer, Real, Uses
-from ..kernels.native import address_of, advance, inlined
 from ..kernels.records import Call, Draw, as_call, as_draw
+from ..simd.native import address_of, advance, inlined
 from .coin import coin
-from .order import STEP_BITS, Step, pack_order
 
 _REALS, _INTEGERS = len(Real), len(Integer)
-_DEFAULT_ORDER = pack_order(DEFAULT_ORDER)
+_DEFAULT_ORDER = pack_stages(stages_of(DEFAULT_ORDER))
 
 
 def admit(call_address: int, draw_address: int) -> int:
@@ -51,11 +50,11 @@ def _extra_filters(draw: Draw) -> int:
     reals = draw.reals
     chance = reals[Real.XTC_PROBABILITY.value]
     return (
-        int(reals[Real.TOP_N_SIGMA.value] > 0) << Step.TOP_N_SIGMA.value
-        | int(reals[Real.TYPICAL_P.value] < 1) << Step.TYPICAL_P.value
-        | int(reals[Real.EPSILON_CUTOFF.value] > 0) << Step.EPSILON_CUTOFF.value
-        | int(reals[Real.ETA_CUTOFF.value] > 0) << Step.ETA_CUTOFF.value
-        | int(coin(draw, Purpose.XTC_COIN.value) < chance) << Step.XTC.value
+        int(reals[Real.TOP_N_SIGMA.value] > 0) << Stage.TOP_N_SIGMA.value
+        | int(reals[Real.TYPICAL_P.value] < 1) << Stage.TYPICAL_P.value
+        | int(reals[Real.EPSILON_CUTOFF.value] > 0) << Stage.EPSILON_CUTOFF.value
+        | int(reals[Real.ETA_CUTOFF.value] > 0) << Stage.ETA_CUTOFF.value
+        | int(coin(draw, Purpose.XTC_COIN.value) < chance) << Stage.XTC.value
     )
 
 
@@ -64,6 +63,6 @@ def _order_matters(call: Call, draw: Draw) -> bool:
     """Whether min-p and top-p would keep other tokens than they do in the default order."""
     if call.order == _DEFAULT_ORDER or draw.temperature == 0:
         return False
-    if call.order % 2**STEP_BITS != Step.TEMPERATURE.value and draw.temperature != 1:
+    if call.order % 2**STAGE_BITS != Stage.TEMPERATURE.value and draw.temperature != 1:
         return draw.min_p > 0 or draw.top_p < 1
     return draw.min_p > 0 and draw.top_p < 1

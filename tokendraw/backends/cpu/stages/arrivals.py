@@ -5,10 +5,10 @@ import numpy as np
 from ....interface.admission import Word
 from ....interface.limits import GROUP, MAX_MATCH, MAX_SEQUENCE
 from ....interface.state import COUNT_MASK, MAX_RAISED, Integer, Real, Uses
-from ..kernels.lanes import full, store
-from ..kernels.native import Pointer, address_of, advance, compiled, pointer
 from ..kernels.records import State
-from ..kernels.structs import Int32s, Int64s, caster, struct
+from ..simd.lanes import full, store
+from ..simd.native import Pointer, address_of, advance, compiled, pointer
+from ..simd.structs import Int32s, Int64s, caster, struct
 
 _REALS, _INTEGERS = len(Real), len(Integer)
 

@@ -1,8 +1,8 @@
 """The contract's coins."""
 
-from ..kernels.native import compiled
 from ..kernels.noise import noise_keys
 from ..kernels.records import Draw
+from ..simd.native import compiled
 
 
 @compiled

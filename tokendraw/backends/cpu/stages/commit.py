@@ -3,9 +3,9 @@
 from ....interface.limits import GROUP
 from ....interface.result import Status
 from ....interface.state import COUNT_MASK, SPILL, Integer, Uses
-from ..kernels.native import address_of, advance, compiled, invoke
 from ..kernels.records import State
-from ..kernels.structs import Bytes, Int32s, Int64s, caster, struct
+from ..simd.native import address_of, advance, compiled, invoke
+from ..simd.structs import Bytes, Int32s, Int64s, caster, struct
 
 _INTEGERS = len(Integer)
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from ....interface.limits import GROUP, MAX_SEQUENCE
 from ....interface.state import Integer, Uses
-from ..kernels.native import Pointer, address_of, advance, compiled, inlined, pointer
 from ..kernels.records import NO_TOKEN, Call, Draw, History, as_call, as_draw
+from ..simd.native import Pointer, address_of, advance, compiled, inlined, pointer
 from .history import next_echo, next_place, repeat_length, token_at
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from ....interface.limits import GROUP, MAX_MATCH
 from ....interface.state import Integer
-from ..kernels.lanes import full, store
-from ..kernels.native import Pointer, advance, inlined
 from ..kernels.records import as_call, as_draw
+from ..simd.lanes import full, store
+from ..simd.native import Pointer, advance, inlined
 from .edits import REPEATED
 from .history import next_echo, repeat_length, token_at
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from ....interface.state import COUNT_MASK, Integer, Real, Uses
-from ..kernels.lanes import Lanes, convert, full, highest, lane_numbers, load, store, where
-from ..kernels.masks import count, from_bits, true_lanes
-from ..kernels.native import address_of, advance, inlined, invoke, pointer, prefetch
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw, as_row
 from ..kernels.row import open_group
+from ..simd.lanes import Lanes, convert, full, highest, lane_numbers, load, store, where
+from ..simd.native import address_of, advance, inlined, invoke, pointer, prefetch
+from ..simd.predicates import count, from_bits, true_lanes
 from .history import token_at
 
 BIASED, COUNTED, REPEATED = 1, 2, 4  # the bits of `Edits.kinds`

@@ -9,39 +9,39 @@ import math
 import numpy as np
 
 from ....interface.limits import GROUP
+from ....interface.orders import Stage
 from ....interface.state import Real
 from ..kernels.cutoffs import level_cutoff
-from ..kernels.lanes import convert, highest, load, lowest, real_total, store, where
-from ..kernels.masks import count, true_lanes
 from ..kernels.mass import softmax_at
-from ..kernels.native import compiled, inlined, invoke
 from ..kernels.records import Draw, Row, as_draw, as_row
 from ..kernels.row import ALL_TIES, Cutoff, kept, live_groups, nth_tie, open_group, peak_logit
+from ..simd.lanes import convert, highest, load, lowest, real_total, store, where
+from ..simd.native import compiled, inlined, invoke
+from ..simd.predicates import count, true_lanes
 from .moments import moments
-from .order import Step
 from .support import narrow
 from .typical import typical_range
 
 
 def apply_filter(call_address: int, draw_address: int) -> int:
-    """Apply `draw.filter_step` to the support so far."""
+    """Apply `draw.filter_stage` to the support so far."""
     draw = as_draw(draw_address)
-    row, reals, step = draw.row, draw.reals, draw.filter_step
+    row, reals, stage = draw.row, draw.reals, draw.filter_stage
     cutoff = Cutoff(draw.cutoff_logit, draw.cutoff_token)
     softmax = softmax_at(draw.peak, draw.filter_temperature)
-    if step == Step.TOP_N_SIGMA.value:
+    if stage == Stage.TOP_N_SIGMA.value:
         if draw.peak < np.inf:
             reach = reals[Real.TOP_N_SIGMA.value] * _deviation(row, draw.peak, cutoff)
             narrow(draw, level_cutoff(softmax_at(draw.peak, 1.0), -reach))
         return 0
     log_total, entropy = moments(row, softmax, cutoff)
-    if step == Step.TYPICAL_P.value:
+    if stage == Stage.TYPICAL_P.value:
         share = np.float64(reals[Real.TYPICAL_P.value])
         low, high = typical_range(row, softmax, cutoff, log_total - entropy, share)
         narrow(draw, Cutoff(low, int(np.int64(ALL_TIES))))
         if high < draw.peak:
             drop_head(draw, Cutoff(high, int(np.int64(-1))))
-    elif step == Step.XTC.value:
+    elif stage == Stage.XTC.value:
         least = math.log(np.float64(reals[Real.XTC_THRESHOLD.value])) + log_total
         if least <= 0:
             likely = level_cutoff(softmax, least)
@@ -49,7 +49,7 @@ def apply_filter(call_address: int, draw_address: int) -> int:
             drop_head(draw, Cutoff(logit, token - 1))
     else:
         least = math.log(np.float64(reals[Real.EPSILON_CUTOFF.value]))
-        if step == Step.ETA_CUTOFF.value:
+        if stage == Stage.ETA_CUTOFF.value:
             eta = math.log(np.float64(reals[Real.ETA_CUTOFF.value]))
             least = min(eta, eta / 2 - entropy)
         least += log_total

@@ -1,10 +1,10 @@
 """Searches in a row's history."""
 
 from ....interface.limits import GROUP
-from ..kernels.lanes import load
-from ..kernels.masks import true_lanes
-from ..kernels.native import compiled
 from ..kernels.records import History
+from ..simd.lanes import load
+from ..simd.native import compiled
+from ..simd.predicates import true_lanes
 
 
 @compiled

@@ -5,11 +5,11 @@ import numpy as np
 from ....interface.features import LOGPROBS_SOURCES
 from ....interface.limits import GROUP
 from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound
-from ..kernels.masks import count, true_lanes
 from ..kernels.mass import Softmax, level, softmax_at
-from ..kernels.native import Pointer, address_of, advance, inlined
 from ..kernels.records import Logprobs, Row, as_call, as_draw
 from ..kernels.row import Cutoff, kept, live_groups, nth_tie, open_group, peak_logit
+from ..simd.native import Pointer, address_of, advance, inlined
+from ..simd.predicates import count, true_lanes
 from .lookup import kept_logit
 from .moments import moments
 from .support import support

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ....interface.limits import GROUP
-from ..kernels.native import compiled, invoke
 from ..kernels.records import Row
 from ..kernels.row import Cutoff
+from ..simd.native import compiled, invoke
 
 
 @compiled

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ....interface.limits import GROUP
-from ..kernels.masks import count, from_bits, to_bits, true_lanes
-from ..kernels.native import advance, compiled
 from ..kernels.records import Masks, Row, as_call, as_draw
 from ..kernels.row import kept, live_groups, open_group
-from ..kernels.structs import Int64s, caster, struct
+from ..simd.native import advance, compiled
+from ..simd.predicates import count, from_bits, to_bits, true_lanes
+from ..simd.structs import Int64s, caster, struct
 from .support import support
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ....interface.limits import GROUP
-from ..kernels.lanes import full, multiply_add, real_total, where
-from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, exponents, weights
-from ..kernels.native import compiled
 from ..kernels.records import Row
 from ..kernels.row import ALL_TIES, Cutoff, kept, live_groups, open_group
+from ..simd.lanes import full, multiply_add, real_total, where
+from ..simd.native import compiled
+from ..simd.predicates import true_lanes
 
 
 class Moments(NamedTuple):

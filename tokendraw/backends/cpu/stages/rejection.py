@@ -8,14 +8,14 @@ import numpy as np
 from ....interface.limits import GROUP
 from ....interface.noise import Purpose
 from ..kernels.cutoffs import level_cutoff
-from ..kernels.lanes import load
-from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, level, softmax_at, weights
-from ..kernels.native import compiled, inlined, invoke
 from ..kernels.noise import floor_bounds, group_bounds, group_noise, noise_keys, token_noise
 from ..kernels.race import SLACK
 from ..kernels.records import NO_TOKEN, Draw, Row, as_call, as_draw
 from ..kernels.row import Cutoff, kept, live_groups, open_group, peak_logit
+from ..simd.lanes import load
+from ..simd.native import compiled, inlined, invoke
+from ..simd.predicates import true_lanes
 from .coin import coin
 from .lookup import kept_logit
 from .moments import moments
@@ -31,7 +31,7 @@ class _Distribution(NamedTuple):
     log_total: float
 
 
-def judge_draft(call_address: int, draw_address: int) -> int:
+def reject_draft(call_address: int, draw_address: int) -> int:
     """The row's token, or NO_TOKEN if it is to be drawn from the target, under `draw.purpose`."""
     call, draw = as_call(call_address), as_draw(draw_address)
     drafts, source, row = call.drafts, call.proposals, draw.proposal

@@ -7,38 +7,44 @@ import math
 
 import numpy as np
 
+from ....interface.orders import STAGE_BITS, Stage
 from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
 from ..kernels.mass import kept_mass, softmax_at
-from ..kernels.native import compiled, invoke
 from ..kernels.records import Call, Draw, as_call, as_draw
 from ..kernels.row import Cutoff
-from .order import STEP_BITS, Step
+from ..simd.native import compiled, invoke
+
+# The stages that have a branch here, or in `filters.apply_filter`.
+HANDLED = (
+    *("temperature", "min_p", "top_k", "top_p"),
+    *("top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc"),
+)
 
 
 def find_support(call_address: int, draw_address: int) -> int:
     call, draw = as_call(call_address), as_draw(draw_address)
     draw.has_support, draw.filter_temperature = True, 1.0
     draw.cutoff_logit, draw.cutoff_token = level_cutoff(softmax_at(draw.peak, 1.0), -np.inf)
-    steps = call.order
-    while steps:
-        step, steps = steps % 2**STEP_BITS, steps >> STEP_BITS
+    stages = call.order
+    while stages:
+        stage, stages = stages % 2**STAGE_BITS, stages >> STAGE_BITS
         row, cutoff = draw.row, Cutoff(draw.cutoff_logit, draw.cutoff_token)
         softmax = softmax_at(draw.peak, draw.filter_temperature)
-        if step == Step.TEMPERATURE.value:
+        if stage == Stage.TEMPERATURE.value:
             if draw.temperature == 0:
                 narrow(draw, Cutoff(draw.peak, draw.first))
                 break
             draw.filter_temperature = draw.temperature
-        elif step == Step.MIN_P.value and draw.min_p > 0:
+        elif stage == Stage.MIN_P.value and draw.min_p > 0:
             narrow(draw, level_cutoff(softmax, math.log(draw.min_p)))
-        elif step == Step.TOP_K.value and 0 < draw.top_k < row.vocab_size:
+        elif stage == Stage.TOP_K.value and 0 < draw.top_k < row.vocab_size:
             cutoff = top_k_bound(row, cutoff, draw.peak, draw.top_k)
             narrow(draw, prefix_cutoff(row, softmax, cutoff, draw.top_k, np.bool_(False)))
-        elif step == Step.TOP_P.value and draw.top_p < 1:
+        elif stage == Stage.TOP_P.value and draw.top_p < 1:
             limit = top_p_limit(kept_mass(row, softmax, cutoff), draw.top_p)
             narrow(draw, prefix_cutoff(row, softmax, cutoff, limit, np.bool_(True)))
-        elif draw.extra_filters >> step & 1:
-            draw.filter_step = step
+        elif draw.extra_filters >> stage & 1:
+            draw.filter_stage = stage
             invoke(call.stages.extra_filter, call, draw)
     return 0
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from ..kernels.cutoffs import top_p_limit
-from ..kernels.lanes import highest, load, lowest, where
-from ..kernels.masks import true_lanes
 from ..kernels.mass import Softmax, exponents, kept_mass, lanes_mass
-from ..kernels.native import compiled, inlined
 from ..kernels.records import Row
 from ..kernels.row import Cutoff, kept, live_groups, open_group
+from ..simd.lanes import highest, load, lowest, where
+from ..simd.native import compiled, inlined
+from ..simd.predicates import true_lanes
 
 _FARTHEST = 64.0  # in log2 of a weight
 _HALVINGS = 160  # enough to go from there to float32's smallest step

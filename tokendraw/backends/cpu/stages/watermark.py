@@ -10,14 +10,14 @@ from ....interface.noise import WORD, Purpose
 from ....interface.prf import CONTEXT_DOMAIN, TOKEN_DOMAIN
 from ....interface.state import Integer, Real, Uses
 from ....interface.watermark import SCOPES
-from ..kernels.lanes import convert, full, lane_numbers, load, view
-from ..kernels.masks import to_bits, true_lanes
 from ..kernels.mass import level, softmax_at, weights
-from ..kernels.native import address_of, compiled, inlined
 from ..kernels.noise import philox
 from ..kernels.race import SLACK
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
 from ..kernels.row import Cutoff, from_ordinal, kept, live_groups, open_group, ordinal
+from ..simd.lanes import convert, full, lane_numbers, load, view
+from ..simd.native import address_of, compiled, inlined
+from ..simd.predicates import to_bits, true_lanes
 from .coin import coin
 from .history import next_echo, repeat_length, token_at
 from .support import support

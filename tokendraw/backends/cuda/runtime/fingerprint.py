@@ -4,9 +4,21 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from ....interface import admission, features, keys, limits, noise, prf, result, slices, state
+from ....interface import (
+    admission,
+    features,
+    keys,
+    limits,
+    noise,
+    orders,
+    prf,
+    result,
+    slices,
+    state,
+)
 
-_IMPORTED = admission, features, keys, limits, noise, prf, result, slices, state  # by the kernels
+# By the kernels.
+_IMPORTED = admission, features, keys, limits, noise, orders, prf, result, slices, state
 
 
 def sources() -> list[Path]:

@@ -5,16 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING
 
-from .....interface.features import (
-    DEFAULT_ORDER,
-    HISTORY_FEATURES,
-    LOGPROBS_MODES,
-    ORDERS,
-    STATE_FEATURES,
-    LogprobsMode,
-    temperature_first,
-)
+from .....interface.features import HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES, LogprobsMode
 from .....interface.limits import GROUP
+from .....interface.orders import DEFAULT_ORDER, ORDERS, temperature_first
 
 if TYPE_CHECKING:
     from .....interface.config import SamplerConfig

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from .....interface import keys, slices
+from .....interface import keys, orders
 from ..base.arguments import Floats, Int, Ints, Longs
 
 ALL_TIES, NOTHING = tl.constexpr(keys.ALL_TIES), tl.constexpr(keys.NOTHING)
 HAS_NAN, IS_INVALID = tl.constexpr(keys.HAS_NAN), tl.constexpr(keys.IS_INVALID)
-MIN_P, TOP_K, TOP_P, TYPICAL_P = (tl.constexpr(int(stage)) for stage in slices.Stage)
+MIN_P = tl.constexpr(int(orders.Stage.MIN_P))
+TOP_K = tl.constexpr(int(orders.Stage.TOP_K))
+TOP_P = tl.constexpr(int(orders.Stage.TOP_P))
+TYPICAL_P = tl.constexpr(int(orders.Stage.TYPICAL_P))
 
 
 class Part(NamedTuple):

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .....interface import slices
+from .....interface import orders
 from ..base.arguments import (
     FORCED,
     LOGPROBS,
@@ -29,7 +29,7 @@ from .reading import filter_scale, open_slice
 from .search import mass_limit
 
 BLOCK = tl.constexpr(256)
-_STAGE_BITS = tl.constexpr(slices.STAGE_BITS)
+_STAGE_BITS = tl.constexpr(orders.STAGE_BITS)
 
 
 @triton.jit

@@ -12,11 +12,11 @@ from ..interface.limits import MAX_BANNED_SEQUENCES, MAX_HISTORY
 from ..interface.params import DEFAULTS, SamplingParams
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
-from .columns import column
-from .history import prompt_tokens, real_tokens
-from .per_row import by_row, row_params
-from .records import reads_history
-from .table import RequestTable
+from ..requests.history import prompt_tokens, real_tokens
+from ..requests.records import reads_history
+from ..requests.table import RequestTable
+from .row_params import by_row, row_params
+from .row_tensors import column
 
 _CONFIG_OPTIONS = ("order", "logprobs_mode", "mask_width", "watermark")
 _BATCH_FEATURES = {"grammar_mask": "grammar", "forced_tokens": "forcing"}

@@ -13,7 +13,7 @@ from ...interface.state import RequestState
 from . import variants
 from .binding import bind_masks, bind_state, data
 from .kernels.records import State
-from .kernels.structs import address
+from .simd.structs import address
 from .stages.arrivals import AdmitCall
 from .stages.commit import CommitCall
 from .stages.masks import MaskSearch

@@ -6,25 +6,28 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from ...interface.batch import Batch
-from ...interface.config import SamplerConfig
-from ...interface.features import ORDERS, temperature_first
-from ...interface.keys import NOTHING, last_within
-from ...interface.result import Status
-from ...interface.slices import Stage, Total
-from ...interface.state import Real
+from ..interface.batch import Batch
+from ..interface.config import SamplerConfig
+from ..interface.keys import NOTHING, last_within
+from ..interface.orders import CORE_FILTERS, ORDERS, Stage, check_handled, temperature_first
+from ..interface.result import Status
+from ..interface.slices import Total
+from ..interface.state import Real
 from .routes import ByShortlist, Route
 
-_CORE = {"min_p": Stage.MIN_P, "top_k": Stage.TOP_K, "top_p": Stage.TOP_P}
+
+def check_order(order: str) -> None:
+    handled = ("temperature", *CORE_FILTERS, *vars(_ExtraFilters))
+    check_handled("vocabulary-parallel sampling", order, handled)
 
 
 def apply_filters(route: Route, config: SamplerConfig, batch: Batch) -> None:
     """Every row goes through every filter of the config, so that the collectives never vary."""
     extra = _ExtraFilters(route, config, batch) if "filters" in config.features else None
-    names = [n for n in ORDERS[config.order] if n in _CORE or (extra and n != "temperature")]
-    for core, run in groupby(names, _CORE.__contains__):
+    names = [n for n in ORDERS[config.order] if n in CORE_FILTERS or (extra and n != "temperature")]
+    for core, run in groupby(names, CORE_FILTERS.__contains__):
         if core:
-            route.narrow([_CORE[name] for name in run])
+            route.narrow([Stage[name.upper()] for name in run])
         else:
             for name in run:
                 getattr(extra, name)()

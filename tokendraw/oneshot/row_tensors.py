@@ -12,7 +12,7 @@ from ..interface.checks import listed
 from ..interface.limits import MAX_COUNTER
 from ..interface.memory import values_of
 from ..interface.params import check_setting, seed_words
-from .seeds import fresh_seed_words
+from ..requests.seeds import fresh_seed_words
 
 _DTYPES = {
     **OPTIONAL_SETTINGS,

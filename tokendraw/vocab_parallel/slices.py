@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from ...interface.call import check_logits
+from ..interface.call import check_logits
 from .ranks import Ranks
 
 

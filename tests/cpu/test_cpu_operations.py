@@ -9,7 +9,7 @@ import torch
 
 import tokendraw
 from tokendraw import Batch, RequestTable, SamplerConfig, SampleResult, SamplingParams
-from tokendraw.backends.cpu.accelerators import find_masks
+from tokendraw.backends.cpu.operations import find_masks
 from tokendraw.interface.drafts import Drafts
 from tokendraw.interface.masks import SamplingMasks, write_masks
 from tokendraw.interface.state import COUNT_MASK, SPILL, Integer

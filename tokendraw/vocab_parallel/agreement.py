@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import torch
 
-from ...interface.batch import Batch
-from ...interface.config import SamplerConfig
-from ...interface.state import Integer, Uses
+from ..interface.batch import Batch
+from ..interface.config import SamplerConfig
+from ..interface.state import Integer, Uses
 from .ranks import Ranks
 
 _WORDS = 32  # whatever a rank has to say, its message has this length

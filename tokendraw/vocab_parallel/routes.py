@@ -7,9 +7,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ...interface.keys import IS_INVALID, NOTHING, is_inside, levels_of, weigh_keys
-from ...interface.limits import TOP_P_MARGIN
-from ...interface.slices import DIGIT_BITS, DIGITS, Search, SliceOperations, Stage, Support, Total
+from ..interface.keys import IS_INVALID, NOTHING, is_inside, levels_of, weigh_keys
+from ..interface.limits import TOP_P_MARGIN
+from ..interface.orders import Stage
+from ..interface.slices import DIGIT_BITS, DIGITS, Search, SliceOperations, Support, Total
 from .ranks import Ranks
 
 

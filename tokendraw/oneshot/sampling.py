@@ -14,8 +14,8 @@ from ..interface.config import SamplerConfig
 from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
-from .columns import column
-from .one_table import OPTIONS, sample_with_features
+from .row_tensors import column
+from .temporary_table import OPTIONS, sample_with_features
 
 Reals = float | Sequence[float | None] | np.ndarray | Tensor | None
 Integers = int | Sequence[int | None] | np.ndarray | Tensor | None

@@ -10,21 +10,21 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ...backends.portable.slices import TorchSlice
-from ...interface.batch import Batch
-from ...interface.call import admit_call, outside_graph
-from ...interface.checks import check_integer
-from ...interface.config import SamplerConfig
-from ...interface.errors import BackendError
-from ...interface.features import EDIT_FEATURES
-from ...interface.keys import ID_BITS
-from ...interface.limits import MAX_COUNTER, MAX_LOGPROBS
-from ...interface.result import SampleResult, writing_to
-from ...interface.sampler import WarmupReport
-from ...interface.tensors import concrete_device
-from ...registry.selection import select_backend
+from ..interface.batch import Batch
+from ..interface.call import admit_call, outside_graph
+from ..interface.checks import check_integer
+from ..interface.config import SamplerConfig
+from ..interface.errors import BackendError
+from ..interface.features import EDIT_FEATURES
+from ..interface.keys import ID_BITS
+from ..interface.limits import MAX_COUNTER, MAX_LOGPROBS
+from ..interface.result import SampleResult, writing_to
+from ..interface.sampler import WarmupReport
+from ..interface.tensors import concrete_device
+from ..registry.operations import find_slices
+from ..registry.selection import select_backend
 from .agreement import agree, config_facts, refuse, row_keys
-from .filters import apply_filters
+from .filters import apply_filters, check_order
 from .ranks import RankError, Ranks, Traffic
 from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
@@ -87,7 +87,7 @@ class VocabParallelSampler:
         own = self._own = Slice.among(widths, ranks.own, config.vocab_size)
         self._compares = check_ranks and ranks.count > 1 and ranks.reach_the_host
         self._turn, self._midway = threading.Lock(), False
-        create = TorchSlice if config.has_own_prf or chosen.slices is None else chosen.slices
+        create = find_slices(chosen, config)
         self._edited = self._reported = create(device, config, own.start, own.stop)
         features = set(config.features)
         if "logprobs" in features and config.logprobs_mode == "raw" and features & EDIT_FEATURES:
@@ -183,3 +183,4 @@ def _check_config(config: SamplerConfig) -> None:
         raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
     if refused := sorted(_REFUSED.intersection(config.features)):
         raise BackendError(f"vocabulary-parallel sampling lacks the features {refused}")
+    check_order(config.order)

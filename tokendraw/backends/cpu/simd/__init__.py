@@ -1,0 +1,1 @@
+"""What numba lacks, added in LLVM IR: vectors, pointers and structs. Nothing else touches LLVM."""
