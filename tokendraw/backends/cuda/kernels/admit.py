@@ -106,7 +106,7 @@ def _write_bits(
 
 @triton.jit
 def _clear(values: tl.tensor, flags: tl.tensor, groups: tl.tensor) -> None:
-    """Zero the marked groups, which are the only ones that hold anything, and then the marks."""
+    """Zero the flagged groups, the only ones that hold anything, and then the flags."""
     for start in range(0, groups, 256):
         group = start + tl.arange(0, 256)
         used = tl.load(flags + group, group < groups, 0) != 0

@@ -1,4 +1,4 @@
-"""The kernels of verification: one weighs the drafts' logits, and one counts accepted tokens."""
+"""Speculative decoding: one kernel takes the draft logits' logsumexp, and one counts accepts."""
 
 from typing import NamedTuple
 

@@ -53,7 +53,7 @@ KERNELS = {
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32"}
 _ALWAYS_PASSED = ("logits", "rows", "scratch", "results")  # fewer arguments launch sooner
 _WAITING = ("draw", "prepare")  # they call `gdc_wait` before they touch memory
-_REGISTERS = 128  # lets two programs share a multiprocessor
+_REGISTERS = 128  # 65,536 / (2 * 256 threads), so that two programs share a multiprocessor
 
 
 class _Source(ASTSource):

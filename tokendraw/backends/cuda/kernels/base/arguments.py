@@ -58,6 +58,8 @@ class Rows(NamedTuple):
 
 
 class OptionalInputs(NamedTuple):
+    """The batch's tensors that only the optional features read."""
+
     logprobs: Ints
     named: Ints
     grammar: Ints
@@ -102,20 +104,22 @@ class Scratch(NamedTuple):
 
     arrivals: Ints  # how many of the row's programs have finished their scan; 0 between calls
     maxima: Floats  # by group
-    masses: Floats  # by group, relative to the group's maximum
-    listed: Shorts  # the groups that a walk is to open
+    masses: Floats  # by group: the sum of exp((x - maximum) / T)
+    listed: Shorts  # the compacted list of the groups that a stage is to open
     candidates: Annotated[Any, "*i64", VECTORS]
 
 
 class FeatureBuffers(NamedTuple):
-    moments: Floats  # by group, as are the next nine: the sum of mass times level
+    """The rest of the workspace. A part is empty unless a feature of the config needs it."""
+
+    moments: Floats  # by group, as are the next nine: the sum of weight * level
     raw_maxima: Floats
     report_masses: Floats
     report_moments: Floats
     finite: Floats  # for top-n-sigma: a count, and sums of distances from the maximum
     sums: Floats
     squares: Floats
-    max_gumbels: Floats  # how far a watermark lets a score pass the level of the maximum
+    max_gumbels: Floats  # under a watermark: no score exceeds `level(maximum)` by more
     draft_maxima: Floats
     draft_masses: Floats
     prepared: Ints  # from the prepare kernel, as are the rest

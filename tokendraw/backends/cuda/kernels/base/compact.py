@@ -1,4 +1,4 @@
-"""Lists the groups or the tokens that a stage wants, so that it can take them in full tiles."""
+"""Stream compaction: lists the wanted groups or tokens, so that they load in full tiles."""
 
 import triton
 import triton.language as tl

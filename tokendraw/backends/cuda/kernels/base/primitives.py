@@ -35,7 +35,7 @@ else:
 
     @triton.jit
     def opaque(x: tl.tensor) -> tl.tensor:
-        """A 32-bit `x`, such that no work on it is hoisted out of a loop or shared with another.
+        """An optimisation barrier on a 32-bit `x`: no work on it is hoisted or merged.
 
         Most loops here run once, and what the compiler hoists only fills the registers.
         """
@@ -136,7 +136,7 @@ def group_sums(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def to_fixed(mass: tl.tensor) -> tl.tensor:
-    """A mass as an integer, whose sums are the same in any order."""
+    """A mass in fixed point, whose sums are the same in any order. 2^20 tokens stay under 2^61."""
     return (mass * 2.0**40).to(tl.int64)
 
 

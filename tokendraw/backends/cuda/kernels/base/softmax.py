@@ -10,6 +10,8 @@ from .primitives import opaque, rounded_up
 
 
 class Scale(NamedTuple):
+    """How logits become levels: `(x - peak) * unit * factor`, where that product is log2(e) / T."""
+
     peak: tl.tensor
     temperature: tl.tensor
     unit: tl.tensor
@@ -36,14 +38,14 @@ def make_scale(peak: tl.tensor, temperature: tl.tensor) -> Scale:
 
 @triton.jit
 def level(x: tl.tensor, scale: Scale) -> tl.tensor:
-    """(x - peak) / T in powers of two, and at most 0. So the peak's is 0 even when it is +inf."""
+    """log2(e) * (x - peak) / T, and at most 0. So the peak's is 0 even when it is +inf."""
     offset = opaque(-tl.minimum(scale.peak, LARGEST) * scale.unit)
     return tl.minimum(tl.fma(x, scale.unit, offset) * scale.factor, 0.0)
 
 
 @triton.jit
 def weight(x: tl.tensor, scale: Scale) -> tl.tensor:
-    """A token's mass, where the peak's is 1."""
+    """exp((x - peak) / T): a token's probability over the peak's."""
     return tl.exp2(level(x, scale))
 
 

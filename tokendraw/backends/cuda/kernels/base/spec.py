@@ -58,12 +58,12 @@ class Spec:
     compiled: bool = False  # and not interpreted
     hopper: bool = False  # or later: it may prefetch, and start as the kernel before it ends
     tile: int = 128  # groups that a scan reads at a time
-    span: int = 64  # groups that a walk opens at a time
+    span: int = 64  # groups that are reopened at a time
 
     @classmethod
     def of(cls, config: SamplerConfig) -> Spec:
         features = set(config.features)
-        same = features & {field.name for field in fields(cls)}
+        same = features & {field.name for field in fields(cls)}  # flags named after a feature
         mode = LOGPROBS_MODES[config.logprobs_mode] if "logprobs" in features else LogprobsMode("")
         return cls(
             capacity=-(-config.vocab_size // (THREADS * GROUP)) * THREADS,

@@ -1,8 +1,8 @@
-"""Decides whether a race's winner is in the support, without ever finding the exact cut-off.
+"""Decides whether top-k and top-p keep one token, without ever finding their exact cut-off.
 
-The winner stays if fewer than k tokens are ahead of it, and if their mass is under top-p times
-the mass of the first k. That last mass is only bracketed, and the bracket is narrowed just as
-far as the winner at hand demands.
+It stays if fewer than k tokens are ahead of it, and if their mass is under top_p times the mass of
+the first k. That last mass is only bracketed, and pivots narrow the bracket just as far as this
+token demands.
 """
 
 from typing import NamedTuple
@@ -18,9 +18,10 @@ from ..rows.row import Row
 from ..rows.settings import Settings
 from ..summaries.reduce import weigh_window
 
-_WEIGHTLESS = tl.constexpr(31.0)  # this far under the peak, in temperatures, a token adds no mass
-_ROOM = tl.constexpr(1e-4)  # a verdict from the summaries must hold under any other rounding
-_MOST_PIVOTS = tl.constexpr(28)  # the winner, the floor, and bisections down to float32's grain
+# This many temperatures under the peak, even 2^20 tokens add no mass: 2^20 * e^-31 is under 2^-24.
+_WEIGHTLESS = tl.constexpr(31.0)
+_ROOM = tl.constexpr(1e-4)  # a test on the summaries must hold however a float sum is rounded
+_MOST_PIVOTS = tl.constexpr(28)  # the winner, the threshold, and 26 bisections: 31 / 2^26 < 2^-21
 
 
 class Bracket(NamedTuple):
@@ -67,7 +68,10 @@ def first_bracket(
 def is_in_nucleus(
     settings: Settings, maxima: tl.tensor, masses: tl.tensor, scale: Scale, winner: Cut
 ) -> tl.tensor:
-    """Whether the summaries show that top-p alone keeps the winner. It takes a single sum."""
+    """Whether the summaries show that top-p alone keeps the winner. False proves nothing.
+
+    The mass ahead of it is at most that of the groups that reach its logit, less its own.
+    """
     share = top_p_share(settings.top_p) - _ROOM
     excess = masses * weight(maxima, scale) * tl.where(maxima >= winner.logit, 1 - share, -share)
     return (tl.sum(excess, 0) < weight(winner.logit, scale)) & (
@@ -85,7 +89,7 @@ def is_plainly_kept(
     bracket: Bracket,
     winner: Cut,
 ) -> tl.tensor:
-    """The same for any filters, given a bracket."""
+    """As `is_in_nucleus`, for any top-k and min-p, given a bracket."""
     k, own = settings.top_k, weight(winner.logit, scale)
     most_ahead = total(tl.where(maxima >= winner.logit, masses, 0.0)) - own
     # Each token ahead weighs at least as much as the winner, which bounds their number.
@@ -123,7 +127,7 @@ def _accept_by_pivots(
     winner: Cut,
     SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Bracket]:
-    """Measure at the winner, then at the floor, then by bisection around the k-th logit."""
+    """Measure at the winner, then at the threshold, then by bisection around the k-th logit."""
     zero = tl.zeros((), tl.float32)
     above = Pivot(scale.peak, tl.zeros((), tl.int32), zero)  # the nearest with under k tokens
     below = Pivot(threshold, tl.zeros((), tl.int32), zero)  # the nearest with k or more
@@ -140,7 +144,7 @@ def _accept_by_pivots(
         else:
             below = pivot
         bracket = _narrow(bracket, above, below, scale, k)
-        if (pivots == 1) & (tokens <= k):  # the floor: top-k cuts nothing more
+        if (pivots == 1) & (tokens <= k):  # the threshold: top-k cuts nothing more
             bracket = Bracket(mass, mass)
         pivots += 1
 

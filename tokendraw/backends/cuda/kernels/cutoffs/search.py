@@ -21,11 +21,11 @@ from ..summaries.reduce import (
 )
 from ..summaries.thresholds import top_k_threshold
 
-_MOST_HINTED = tl.constexpr(96)  # groups
+_MOST_HINTED = tl.constexpr(96)  # a hint that more groups reach would overfill the candidates
 
 
 class Band(NamedTuple):
-    """A run of the order, sorted among the candidates, and what of the window is ahead of it."""
+    """At most 256 successive tokens, sorted in `row.candidates`, and what is ahead of them."""
 
     tokens: tl.tensor
     start: Cut
@@ -53,7 +53,7 @@ def find_band(
 ) -> Band:
     """The band in which the window's tokens reach `most_tokens`, or their mass `limit`.
 
-    Probes go down by the groups' maxima until one holds enough, and then bisect: by logit, and
+    Pivots go down by the groups' maxima until one holds enough, and then bisect: by logit, and
     among equal logits by id. Each bisection halves a range of floats or of ids, or finds its ends.
     The band goes down to the logit `hint` too, if that is cheap.
     """
@@ -63,7 +63,7 @@ def find_band(
     tokens_ahead, mass_ahead = i32(0), f32(0)
     reach = tl.where(most_tokens < row.vocab, most_tokens, 48)
     hinted = tl.sum((maxima >= hint).to(tl.int32), 0)
-    left = i32(-1)  # the number of tokens from start to stop, once a probe has held enough
+    left = i32(-1)  # the number of tokens from start to stop, once a pivot has held enough
     least, most = f32(0), f32(0)
     pivot = stop
     searching = True

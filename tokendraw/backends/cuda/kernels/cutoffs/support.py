@@ -26,7 +26,7 @@ _UNKNOWN, _MASS, _MASS_AND_MOMENT = (tl.constexpr(known) for known in range(3))
 class Support(NamedTuple):
     window: Window
     first: Cut  # its first token
-    mass: tl.tensor  # at the draw's temperature, relative to the first token; if it was asked for
+    mass: tl.tensor  # the sum of exp((x - first) / T) at the draw's T, if it was asked for
     moment: tl.tensor
 
 
@@ -37,6 +37,7 @@ def only(token: Cut) -> Support:
 
 @triton.jit
 def summed(maxima: tl.tensor, masses: tl.tensor, scale: Scale) -> tl.tensor:
+    """The softmax's denominator, from each group's own: the merge step of an online softmax."""
     return total(masses * weight(maxima, scale))
 
 
@@ -44,7 +45,8 @@ def summed(maxima: tl.tensor, masses: tl.tensor, scale: Scale) -> tl.tensor:
 def summed_moment(
     maxima: tl.tensor, masses: tl.tensor, moments: tl.tensor, scale: Scale
 ) -> tl.tensor:
-    levels = tl.maximum(level(maxima, scale), -1000.0)
+    """The sum of weight * level. Entropy is log2(mass) - moment / mass, in bits."""
+    levels = tl.maximum(level(maxima, scale), -1000.0)  # weighs 0, where -inf would give NaN
     return total((moments + levels * masses) * tl.exp2(levels))
 
 

@@ -1,4 +1,4 @@
-"""A row's logprobs, in the config's mode."""
+"""A row's logprobs in the config's mode: `(x - peak) / T - log(mass)`, which is a log-softmax."""
 
 import triton
 import triton.language as tl
@@ -46,7 +46,7 @@ def report_logprobs(
     reports: Reports,
     SPEC: tl.constexpr,
 ) -> None:
-    """Without filters in the way, the scan has weighed the distribution; with them, `support`."""
+    """The logsumexp comes from the scan's masses, or from `support` where filters apply."""
     tl.debug_barrier()
     VIEW: tl.constexpr = SPEC.reported
     temperature = reported_temperature(job.settings, SPEC)

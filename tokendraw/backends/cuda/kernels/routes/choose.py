@@ -42,10 +42,11 @@ def draw_token(
     draft_logits: DraftLogits,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """Race without top-k and top-p. While they turn the winner down, race those ahead of it.
+    """Top-k and top-p by rejection: take the Gumbel-max without them, and test that one token.
 
-    The noise stays the same, so the last winner is the support's own. The field shrinks each
-    time, by half its mass on average, and the first token is always kept.
+    If they drop it, they drop all behind it, so it is the pivot: draw again among those ahead. The
+    noise stays the same, so the token accepted is the Gumbel-max of the support. Each round halves
+    the mass on average, and the first token is always accepted.
     """
     settings, plan, scales = job.settings, job.plan, make_scales(job, peak, threshold)
     if SPEC.min_p_first:
@@ -55,7 +56,7 @@ def draw_token(
     window = from_top(Cut(tl.maximum(threshold, scales.min_p_logit), i32(NO_ID)))
 
     token, scale, proposal = i32(-1), scales.draw, no_proposal(scales.draw)
-    winner = Cut(f32(0), i32(-1))  # of a race, and yet to be judged
+    winner = Cut(f32(0), i32(-1))  # of a race, and yet to be accepted
     if plan.shortlisted:
         token = draw_from_shortlist(row, settings, maxima, scales, threshold, noise, SPEC)
     elif SPEC.inline_race:
@@ -103,7 +104,7 @@ def _accept_or_redraw(
     noise: Noise,
     SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Bracket]:
-    """The row's token, or -1 if only a race of those ahead of `winner` can tell."""
+    """Three tests, the cheapest first. Returns the token, or -1 to race those ahead of `winner`."""
     tl.debug_barrier()
     settings, scale, maxima, token = job.settings, scales.filters, load_maxima(row, SPEC), i32(-1)
     masses = load_summaries(job.scratch.masses, row, True, 0.0, SPEC) * weight(maxima, scale)

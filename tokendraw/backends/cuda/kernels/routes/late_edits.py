@@ -1,7 +1,8 @@
-"""A greedy or shortlisted row with edits or raw logprobs, from one list of its unedited logits.
+"""Greedy or small top-k with bias, penalties or raw logprobs: select first, and edit afterwards.
 
-The scan skips the edits, and only the candidates get them. That is sound if they raise no token
-but those that the state lists, and if top-k candidates still reach the floor afterwards.
+The scan skips the edits. The candidates are the raw logits that reach a threshold, and the tokens
+that a bias raises. Every other token can only fall, so if k candidates still reach the threshold
+once edited, the top k are among them. If not, the threshold is lowered.
 """
 
 import triton
@@ -24,6 +25,7 @@ from .shortlist import draw_in_order, in_order, make_scales
 
 @triton.jit
 def count_raised(job: Job, state: State, SPEC: tl.constexpr) -> tl.tensor:
+    """How many tokens have a positive bias; negative if the edits may raise unlisted ones."""
     raised = i32(0)
     if SPEC.sparse_edits:
         raised = tl.load(state.integers + job.settings.slot * INTEGER.COUNT + INTEGER.RAISED)
@@ -53,7 +55,7 @@ def draw_with_late_edits(
     reports: Reports,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """The token, with its logprobs written; or -1 if the list does not settle it."""
+    """The token, with its logprobs written; or -1 if the row needs the general route."""
     RAW: tl.constexpr = SPEC.unedited
     settings, plan = job.settings, job.plan
     maxima = load_maxima(row, SPEC)

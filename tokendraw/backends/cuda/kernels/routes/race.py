@@ -1,4 +1,8 @@
-"""Finds the first token in order, or the highest-scoring one, opening as few groups as it can."""
+"""Gumbel-max by branch and bound: the argmax of `level - log2 E`, from as few groups as it takes.
+
+No score in a group exceeds `level(its maximum) - log2(its least E)`. Groups are opened by falling
+bound, until no bound that is left reaches the best score.
+"""
 
 from typing import NamedTuple
 
@@ -17,17 +21,20 @@ from ..rows.watermark import LARGEST_GUMBEL
 from ..summaries.scan import Job
 from .rejection import Proposal, residual_levels
 
-_LANES = THREADS // 8  # groups that are opened at a time
-_LEAST_WINNING_SCORE = tl.constexpr(-4.7)  # the peak scores more, whatever its noise
-_HOPELESS = tl.constexpr(-1000.0)
-_SLACK = tl.constexpr(2.0**-6)  # covers rounding, and the bits that a bound gives to its depth
+_LANES = THREADS // 8  # a lane is eight threads, which open one group at a time
+# The peak's level is 0 and its E is at most 33 ln 2 * (1 + 1/64) = 23.2, or 16.7 under a watermark.
+# So it scores at least -log2(23.2) = -4.54, and this leaves room for rounding.
+_LEAST_WINNING_SCORE = tl.constexpr(-4.7)
+_HOPELESS = tl.constexpr(-1000.0)  # a bound never opened; -inf with a depth in its bits is NaN
+# A bound within 128 of 0 is good to 2^-17, and gives up to 9 bits to its depth: 2^-8, and rounding.
+_SLACK = tl.constexpr(2.0**-6)
 
 
 class BoundTerms(NamedTuple):
-    """The groups in a race, as they are `lane_order`."""
+    """The two terms of each group's bound, in `lane_order`."""
 
     maxima: tl.tensor
-    max_gumbel: tl.tensor  # the most by which a score can pass the level of its group's maximum
+    max_gumbel: tl.tensor  # no score in the group exceeds `level(maximum)` by more
 
 
 @triton.jit
@@ -88,13 +95,13 @@ def race(
 ) -> tl.tensor:
     """The token in the window with the highest score, and the lowest id among equals.
 
-    Each round, every lane opens its group with the best bound, and starts to load its next.
-    Under an active proposal tokens score by what it lacks, and -1 says that it lacks nothing.
+    Each round, every lane opens its group with the best bound, and starts to load its next. Under
+    an active proposal q it draws from the residual max(p - q, 0), and returns -1 if that is empty.
     """
     bounds = _bounds(terms, scale, noise, window, SPEC)
     needed = f32(_LEAST_WINNING_SCORE)
     if SPEC.rejection and proposal.active:
-        needed = f32(-100.0)
+        needed = f32(-100.0)  # the peak may have no residual; a score this low counts as none
     best = f32(-INF).to(tl.float64 if SPEC.float64 else tl.float32)
     bests, winners = tl.zeros((_LANES, 8), best.dtype) + best, tl.full((_LANES, 8), -1, tl.int32)
     heads = tl.max(bounds, 0)
@@ -128,7 +135,7 @@ def race(
 def _bounds(
     terms: BoundTerms, scale: Scale, noise: Noise, window: Window, SPEC: tl.constexpr
 ) -> tl.tensor:
-    """Above each group's scores, by lane. The lowest bits hold its depth in its lane."""
+    """Each group's upper bound, as [depth, lane]. Its lowest bits are replaced by its depth."""
     DEPTH: tl.constexpr = SPEC.groups // _LANES
     group, max_gumbel = lane_order(SPEC), terms.max_gumbel
     if SPEC.watermark and noise.watermark.active:
@@ -144,5 +151,6 @@ def _bounds(
 
 @triton.jit
 def _opened(heads: tl.tensor, needed: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    """The group that each lane's best bound stands for, or NO_GROUP if it cannot win."""
     depth = heads.to(tl.int32, bitcast=True) & (SPEC.groups // _LANES - 1)
     return tl.where(heads >= needed, depth * _LANES + tl.arange(0, _LANES), NO_GROUP)

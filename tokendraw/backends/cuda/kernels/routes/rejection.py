@@ -1,4 +1,4 @@
-"""The classical rule: accept a draft by its two chances, or draw from what its proposal lacks."""
+"""Speculative rejection sampling: keep a draft with chance min(p / q, 1), or draw from p - q."""
 
 from typing import NamedTuple
 
@@ -17,20 +17,20 @@ from ..summaries.scan import Job
 
 
 class Proposal(NamedTuple):
-    """The distribution that a row's draft was drawn from."""
+    """q, the distribution that a row's draft was drawn from."""
 
     active: tl.tensor
     draft: tl.tensor
     offset: tl.tensor
     scale: Scale
-    ratio: tl.tensor  # the target's mass over its own
+    ratio: tl.tensor  # p's softmax denominator over q's
 
 
 @triton.jit
 def locate_draft(
     index: tl.tensor, optional: OptionalInputs, logits: DraftLogits
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Whether the row has a draft to judge, where that is among the drafts, and its logits."""
+    """Whether the row has a draft to verify, where that is among the drafts, and its logits."""
     owner, depth = draft_place(index, optional)
     count = tl.load(optional.draft_counts + owner, logits.given != 0, 0)
     has_draft = (depth < count) & (depth < optional.width)
@@ -67,7 +67,7 @@ def verify_draft(
     logits: DraftLogits,
     SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Proposal]:
-    """The draft if it is accepted, or else -1; and its proposal, if that could have given it."""
+    """The draft if `u * q < p`, or else -1; and q, inactive if it cannot give the draft."""
     tl.debug_barrier()
     _, place, offset = locate_draft(index, optional, logits)
     given = tl.load(optional.drafts + place)
@@ -95,7 +95,7 @@ def verify_draft(
 def residual_levels(
     proposal: Proposal, logits: DraftLogits, row: Row, group: tl.tensor, levels: tl.tensor
 ) -> tl.tensor:
-    """The level of the mass by which the target exceeds the proposal."""
+    """log2 of max(p - q, 0), in the unit of `levels`: p's peak is 1."""
     token = tokens_of(group)
     x = _draft_logits(logits, proposal.offset, token, token < row.vocab)
     residual = tl.exp2(levels) - weight(x, proposal.scale) * proposal.ratio

@@ -40,7 +40,7 @@ def resolve_noinline(
     outputs: Outputs,
     SPEC: tl.constexpr,
 ) -> None:
-    """`resolve`, kept apart so that the direct route has the registers to itself."""
+    """`resolve`, called so that late edits have the registers. A `stale` scan skipped edits."""
     tl.debug_barrier()
     if SPEC.sparse_edits and stale:
         rescan_row(row, job, SPEC)
@@ -114,7 +114,7 @@ def resolve(
 
 @triton.jit
 def _including(row: Row, support: Support, token: tl.tensor, SPEC: tl.constexpr) -> Support:
-    """The draw and the search round differently, so at a near-tie the draw has the last word."""
+    """Widen the support to hold the token: at a near-tie, draw and search may round apart."""
     stop, drawn = support.window.stop, Cut(logits_of(row, token, SPEC), token + 1)
     if not is_ahead(drawn.logit, token, stop):
         stop = drawn

@@ -1,4 +1,4 @@
-"""The draw under a small top-k: gather the few candidates, sort them, and hash only those."""
+"""Small top-k: gather the candidates, sort them, apply top-p, and take the Gumbel-max of those."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from ..summaries.reduce import (
 from ..summaries.scan import Job
 from ..summaries.thresholds import min_p_threshold
 
-_UNIT = tl.constexpr(2.0**24)  # the peak's mass: what is ahead of any candidate then fits 32 bits
+_UNIT = tl.constexpr(2.0**24)  # the peak's mass, so that 255 candidates sum to under 2^32
 _MOST_GROUPS = tl.constexpr(100)  # on a model's logits, their tokens fit the list
 
 
@@ -35,7 +35,7 @@ class Scales(NamedTuple):
 
     filters: Scale
     draw: Scale
-    min_p_logit: tl.tensor  # min-p's, which some orders apply after top-p
+    min_p_logit: tl.tensor  # the least that min-p keeps; some orders apply it after top-p
 
 
 @triton.jit
@@ -70,7 +70,7 @@ def draw_from_shortlist(
 def _gather_first(
     row: Row, scale: Scale, threshold: tl.tensor, k: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
-    """Exactly the first k, where ties or crowded groups bring too many to the floor."""
+    """Exactly the first k, where ties or crowded groups bring too many to the threshold."""
     tl.debug_barrier()
     window, endless = from_top(Cut(threshold, i32(NO_ID))), f32(INF)
     band = find_band(row, scale, window, by_logit(window), k, endless, endless, NARROW, SPEC)
@@ -94,9 +94,10 @@ def draw_from_nucleus(
     noise: Noise,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """For top-p alone, out of a known `mass`: list down to a race's winner, or else return -1.
+    """Top-p alone, given the row's `mass`: sort all down to a race's winner, and draw.
 
-    If top-p keeps the winner, it wins there again; and if not, all that top-p keeps is listed.
+    If top-p keeps the winner, it wins there again; and if not, the whole nucleus is in the list.
+    Returns -1 if they are too many to sort.
     """
     drawn = i32(-1)
     if tl.sum((maxima >= winner.logit).to(tl.int32), 0) <= _MOST_GROUPS:

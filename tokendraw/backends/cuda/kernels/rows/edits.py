@@ -1,4 +1,4 @@
-"""The edits, applied to logits as they are loaded. Each step rounds as the reference's does."""
+"""Bias, penalties and bans, applied to logits as they load. Each rounds as the reference's does."""
 
 from typing import NamedTuple
 

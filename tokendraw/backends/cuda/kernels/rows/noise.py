@@ -13,7 +13,7 @@ from .settings import Settings
 _SPREAD = tl.constexpr(MIX_MULTIPLIERS[0])
 _FIRST = tl.constexpr(MIX_MULTIPLIERS[1])
 _SECOND = tl.constexpr(MIX_MULTIPLIERS[2])
-_LOG_ERROR = tl.constexpr(2.0**-22)
+_LOG_ERROR = tl.constexpr(2.0**-22)  # the most by which `log2` errs; taken off, so E errs downwards
 
 
 class Keys(NamedTuple):
@@ -69,7 +69,10 @@ def least_noise(keys: Keys, group: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def token_noise(keys: Keys, group: tl.tensor, lane: tl.tensor) -> tl.tensor:
-    """E for token `lane` of `group`. The two broadcast against each other."""
+    """E, the Exp(1) whose -log is the Gumbel noise, for token `lane` of `group`; they broadcast.
+
+    The group's least E is Exp(1) / 64, and goes to its leader. The others add an Exp(1) to it.
+    """
     least = _exponential(_mix(2 * group, keys.group_a, keys.group_b)) * (1 / GROUP)
     leader = (_mix(2 * group + 1, keys.group_a, keys.group_b) >> 26).to(tl.float32)
     excess = _exponential(_mix(group * GROUP + lane, keys.token_a, keys.token_b))

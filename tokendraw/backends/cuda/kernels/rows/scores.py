@@ -1,4 +1,4 @@
-"""A token's score, `level - log2 E`, under either kind of noise; and the best of several."""
+"""A token's Gumbel-max score, `level - log2 E`, under the seed's noise or the watermark's."""
 
 from typing import NamedTuple
 

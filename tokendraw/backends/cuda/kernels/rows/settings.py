@@ -49,14 +49,16 @@ class Filters(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """Which route a row takes, and what its scan has to store for that."""
+
     valid: tl.tensor
     greedy: tl.tensor  # the first token in order is the draw
     exact: tl.tensor  # the draw needs the exact support
     shortlisted: tl.tensor  # top-k is small enough to sort its candidates
-    top_k_or_p: tl.tensor  # top-k or top-p may turn a race's winner down
+    top_k_or_p: tl.tensor  # either is on, and is applied with no search for the exact support
     needs_support: tl.tensor  # the draw or a report needs the exact support
-    weighed: tl.tensor  # the scan stores masses
-    moments: tl.tensor
+    weighed: tl.tensor  # the scan stores each group's softmax mass
+    moments: tl.tensor  # and its sum of weight * level, for typical-p and eta
     logprobs: tl.tensor  # how many of the likeliest; -1 for no report
     reported: tl.tensor  # the scan stores masses for that report
 

@@ -1,4 +1,4 @@
-"""The slice's entry in the final race."""
+"""The slice's own Gumbel-max and its score. The highest over all ranks is the token."""
 
 import triton
 import triton.language as tl

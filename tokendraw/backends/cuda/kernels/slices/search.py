@@ -79,7 +79,7 @@ def tally_kernel(
         if counted:
             threshold = top_k_threshold(maxima, scale.peak, settings.top_k, window.stop.logit)
         elif task.stages == TOP_P:
-            # The tokens under this weigh too little for top-p to reach, so they need no bins.
+            # All tokens under this weigh (1 - p) / 2 peaks at most: top-p ends before them.
             threshold = least_logit(
                 scale.peak, scale.temperature, tl.log2((1 - share) / (2 * rows.vocab))
             )

@@ -1,4 +1,4 @@
-"""Lists the tokens that reach a floor, so that each gets a thread of its own."""
+"""Lists the tokens that reach a threshold, so that each gets a thread of its own."""
 
 import triton
 import triton.language as tl

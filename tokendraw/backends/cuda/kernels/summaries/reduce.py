@@ -1,4 +1,4 @@
-"""Counts, weighs or gathers the tokens in a window, opening only the groups that reach it."""
+"""Masked reductions over a window of the order, which open only the groups that reach it."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from ..rows.row import Row, fetch, load_maxima, values
 
 _UNDER_ALL = tl.constexpr(-(2**63))
 
-# What a survey is to do, beside counting. NARROW says that it expects few groups.
+# What `reduce_window` does, beside counting. NARROW says that it expects few groups.
 WEIGH, MOMENT, RANGE, GATHER, HAS_START, TYPICAL, NARROW = (
     tl.constexpr(1 << bit) for bit in range(7)
 )
@@ -36,13 +36,13 @@ WEIGH, MOMENT, RANGE, GATHER, HAS_START, TYPICAL, NARROW = (
 class Reduction(NamedTuple):
     tokens: tl.tensor
     mass: tl.tensor
-    moment: tl.tensor  # the sum of mass times level
+    moment: tl.tensor  # the sum of weight * level
     least: tl.tensor
     most: tl.tensor
 
 
 class Typical(NamedTuple):
-    """If active, the tokens of `window` are ordered by minus their level's distance to `center`."""
+    """Typical-p's order: if active, `window` goes by rising `|level - center|`, not by logit."""
 
     active: tl.tensor
     center: tl.tensor

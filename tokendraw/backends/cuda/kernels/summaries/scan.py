@@ -1,4 +1,7 @@
-"""The one pass over the logits: each group's maximum, and whatever else the row's plan needs."""
+"""The one pass over the logits: each group's maximum, and whatever else the row's plan needs.
+
+A group's mass is the sum of exp((x - maximum) / T). With the maximum, that is its logsumexp.
+"""
 
 from typing import NamedTuple
 
@@ -59,7 +62,7 @@ def own_tiles(rows: Rows, SPEC: tl.constexpr) -> tuple[tl.tensor, TileRange]:
 
 @triton.jit
 def scan(row: Row, job: Job, fetched: tl.tensor, tiles: TileRange, SPEC: tl.constexpr) -> None:
-    """Summarise the share's tiles, the last of which comes `fetched`.
+    """Summarise these tiles, the last of which comes `fetched`.
 
     It goes backwards. Likely tokens have low ids, and so are still in the cache when reopened.
     """
@@ -144,7 +147,7 @@ def _summarise(
         _store(buffers.sums, row, group, group_sums(distance))
         _store(buffers.squares, row, group, group_sums(distance * distance))
     if SPEC.watermark and job.watermark.active & ~plan.shortlisted & ~plan.greedy:
-        # This noise has no floor by group, so the scan has to hash every token for its bound.
+        # No one hash bounds a group's watermark noise, so the scan has to hash every token.
         log_noise = log2(least_watermark_noise(group_words(job.watermark, group)))
         max_gumbel = tl.max(_levels(x, maximum, job.settings.temperature) - log_noise, 1)
         _store(

@@ -9,14 +9,14 @@ from ..base.softmax import least_logit, least_possible
 from ..rows.row import Row, load_summaries
 from .scan import Job
 
-_MOST_STEPS = tl.constexpr(6)
+_MOST_STEPS = tl.constexpr(6)  # to 1/4096 of the range; a loose threshold only adds candidates
 
 
 @triton.jit
 def sigma_threshold(
     row: Row, job: Job, maxima: tl.tensor, peak: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
-    """Top-n-sigma's floor. Without it, the floor drops only -inf, or all but +inf."""
+    """Top-n-sigma's `peak - n * std`. If it is off, this drops only -inf, or all but +inf."""
     threshold = least_possible(peak)
     if SPEC.filters and (job.filters.top_n_sigma > 0) & (peak < INF):
         stored = job.plan.valid
@@ -35,6 +35,7 @@ def sigma_threshold(
 
 @triton.jit
 def min_p_threshold(job: Job, peak: tl.tensor, threshold: tl.tensor) -> tl.tensor:
+    """`peak + T * ln(min_p)`, or `threshold` if that is higher."""
     if job.settings.min_p > 0:
         least = least_logit(peak, job.filters.temperature, tl.log2(job.settings.min_p))
         threshold = tl.maximum(threshold, least)
