@@ -4,26 +4,14 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from ....interface import (
-    admission,
-    features,
-    keys,
-    limits,
-    noise,
-    orders,
-    prf,
-    result,
-    slices,
-    state,
-)
-
-# By the kernels.
-_IMPORTED = admission, features, keys, limits, noise, orders, prf, result, slices, state
+# The modules of `interface` that the kernels import.
+_IMPORTED = "admission features keys limits noise orders prf result slices state"
 
 
 def sources() -> list[Path]:
-    kernels = Path(__file__).parents[1] / "kernels"
-    return [*sorted(kernels.rglob("*.py")), *(Path(str(module.__file__)) for module in _IMPORTED)]
+    cuda = Path(__file__).parents[1]
+    imported = [cuda.parents[1] / "interface" / f"{name}.py" for name in _IMPORTED.split()]
+    return [*sorted(cuda.glob("kernels/**/*.py")), *imported]
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .....interface.features import HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES, LogprobsMode
 from .....interface.limits import GROUP
-from .....interface.orders import DEFAULT_ORDER, ORDERS, temperature_first
+from .....interface.orders import DEFAULT_ORDER, ORDERS, check_handled, temperature_first
 
 if TYPE_CHECKING:
     from .....interface.config import SamplerConfig
@@ -62,6 +62,7 @@ class Spec:
 
     @classmethod
     def of(cls, config: SamplerConfig) -> Spec:
+        check_handled("cuda", config.order, ("temperature", "top_n_sigma", *STAGES))
         features = set(config.features)
         same = features & {field.name for field in fields(cls)}  # flags named after a feature
         mode = LOGPROBS_MODES[config.logprobs_mode] if "logprobs" in features else LogprobsMode("")
