@@ -20,6 +20,10 @@ if triton.knobs.runtime.interpret:
     opaque_copy = opaque
 
     @triton.jit
+    def one_if_above(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
+        return (x > limit).to(tl.float32)
+
+    @triton.jit
     def log2(x: tl.tensor) -> tl.tensor:
         return tl.log2(x)
 
@@ -45,6 +49,13 @@ else:
     def opaque_copy(x: tl.tensor) -> tl.tensor:
         """As `opaque`, but free to move: it only keeps two uses from sharing their work."""
         return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, True, 1)
+
+    @triton.jit
+    def one_if_above(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
+        """1.0 or 0.0 in one instruction. A tile of plain comparisons runs out of predicates."""
+        return tl.inline_asm_elementwise(
+            "set.gt.f32.f32 $0, $1, $2;", "=f,f,f", [x, limit], tl.float32, True, 1
+        )
 
     @triton.jit
     def log2(x: tl.tensor) -> tl.tensor:

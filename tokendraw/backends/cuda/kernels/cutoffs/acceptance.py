@@ -12,15 +12,18 @@ import triton.language as tl
 
 from ..base.constants import INF, LARGEST, NO_ID, SMALLEST_NORMAL, TOP_P_MARGIN
 from ..base.order import Cut, from_top
-from ..base.primitives import total
+from ..base.primitives import false, total
 from ..base.softmax import Scale, weight
 from ..rows.row import Row
 from ..rows.settings import Settings
+from ..rows.tiles import is_paired
+from ..summaries.dense import can_weigh_densely, weigh_densely
 from ..summaries.reduce import weigh_window
 
 # This many temperatures under the peak, even 2^20 tokens add no mass: 2^20 * e^-31 is under 2^-24.
 _WEIGHTLESS = tl.constexpr(31.0)
 _ROOM = tl.constexpr(1e-4)  # a test on the summaries must hold however a float sum is rounded
+_DENSE_SHARE = tl.constexpr(3)  # past one group in this many, reading them all is quicker
 _MOST_PIVOTS = tl.constexpr(28)  # the winner, the threshold, and 26 bisections: 31 / 2^26 < 2^-21
 
 
@@ -109,9 +112,16 @@ def accept_winner(
     SPEC: tl.constexpr,
 ) -> tuple[tl.tensor, Bracket]:
     """Whether the winner is kept, and the bracket as narrowed on the way."""
-    k, share, kept = settings.top_k, top_p_share(settings.top_p), False
+    k, share, kept = settings.top_k, top_p_share(settings.top_p), false()
     least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
-    if least_ahead < share * bracket.most:
+    undecided = least_ahead < share * bracket.most
+    DENSE: tl.constexpr = is_paired(row.logits.dtype.element_ty, SPEC) and not SPEC.edited
+    if DENSE and undecided & (k == row.vocab) & (bracket.least == bracket.most):
+        reaching = tl.sum((maxima >= winner.logit).to(tl.int32), 0)
+        if (reaching * _DENSE_SHARE > row.groups) & can_weigh_densely(scale):
+            ahead = weigh_densely(row, scale, winner, SPEC) / bracket.most
+            kept, undecided = ahead < share, tl.abs(ahead - share) <= _ROOM
+    if undecided:
         kept, bracket = _accept_by_pivots(row, scale, k, share, threshold, bracket, winner, SPEC)
     return kept, bracket
 

@@ -5,17 +5,25 @@ import triton.language as tl
 
 from ..base.constants import GROUP
 from ..base.primitives import max_or_nan, widen
+from ..base.spec import Spec
 from .row import Row, fetch_logits, in_slice, unedited_values
 
-_BFLOAT16_NOTHING = tl.constexpr(0xFF80FF80 - 2**32)  # a pair of -inf
-_FLOAT16_NOTHING = tl.constexpr(0xFC00FC00 - 2**32)
+
+@triton.constexpr_function
+def is_paired(dtype: tl.dtype, spec: Spec) -> bool:
+    return spec.aligned and not spec.ragged and dtype != tl.float32
+
+
+@triton.constexpr_function
+def pair_of_nothing(dtype: tl.dtype) -> int:
+    """The bits of two -inf."""
+    return (0xFF80FF80 if dtype == tl.bfloat16 else 0xFC00FC00) - 2**32
 
 
 @triton.jit
 def fetch_tile(row: Row, first: tl.tensor, FULL: tl.constexpr, SPEC: tl.constexpr) -> tl.tensor:
-    """Start loading the tile from the group `first` on. WHOLE says that the row has all of it."""
-    DTYPE: tl.constexpr = row.logits.dtype.element_ty
-    if SPEC.aligned and not SPEC.ragged and tl.float32 != DTYPE:
+    """Start loading the tile from the group `first` on. FULL says that the row has all of it."""
+    if is_paired(row.logits.dtype.element_ty, SPEC):
         # A thread gets 16 bytes of each half, so that only four share a group's reductions.
         within = tl.arange(0, 2)[:, None] * (GROUP // 4) + tl.arange(0, GROUP // 4)[None, :]
         place = tl.arange(0, SPEC.tile)[:, None, None] * (GROUP // 2) + within[None, :, :]
@@ -24,10 +32,14 @@ def fetch_tile(row: Row, first: tl.tensor, FULL: tl.constexpr, SPEC: tl.constexp
         if FULL:
             fetched = tl.load(pairs, eviction_policy="evict_first")
         else:
-            NOTHING: tl.constexpr = _BFLOAT16_NOTHING if tl.bfloat16 == DTYPE else _FLOAT16_NOTHING
             pair = first * (GROUP // 2) + place
             inside = in_slice(pair, (row.start >> 3) * 4, (row.stop >> 3) * 4, SPEC)
-            fetched = tl.load(pairs, inside, NOTHING, eviction_policy="evict_first")
+            fetched = tl.load(
+                pairs,
+                inside,
+                pair_of_nothing(row.logits.dtype.element_ty),
+                eviction_policy="evict_first",
+            )
     else:
         fetched = fetch_logits(row, first + tl.arange(0, SPEC.tile), SPEC)
     return fetched
@@ -41,15 +53,15 @@ def read_tile(
     DTYPE: tl.constexpr = row.logits.dtype.element_ty
     if fetched.dtype == tl.int32:
         fetched = tl.reshape(fetched, (group.shape[0], GROUP // 2))
-        low, high = _halves(fetched, DTYPE)
+        low, high = halves(fetched, DTYPE)
         x = tl.reshape(tl.join(low, high), (group.shape[0], GROUP))
     else:
         x = unedited_values(row, group, fetched, SPEC)
     if SPEC.compiled and fetched.dtype == tl.int32:
         if tl.bfloat16 == DTYPE:
-            low, high = _halves(tl.reduce(fetched, 1, _larger_bfloat16s), DTYPE)
+            low, high = halves(tl.reduce(fetched, 1, _larger_bfloat16s), DTYPE)
         else:
-            low, high = _halves(tl.reduce(fetched, 1, _larger_float16s), DTYPE)
+            low, high = halves(tl.reduce(fetched, 1, _larger_float16s), DTYPE)
         maximum = tl.maximum(low, high, propagate_nan=tl.PropagateNan.ALL)
     else:
         maximum = max_or_nan(x, 1)
@@ -57,7 +69,7 @@ def read_tile(
 
 
 @triton.jit
-def _halves(pairs: tl.tensor, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def halves(pairs: tl.tensor, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     low, high = pairs.to(tl.int16), (pairs >> 16).to(tl.int16)
     return widen(low.to(DTYPE, bitcast=True)), widen(high.to(DTYPE, bitcast=True))
 
