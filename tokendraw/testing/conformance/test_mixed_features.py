@@ -113,7 +113,11 @@ def test_a_feature_that_the_backend_does_not_declare_is_refused_at_creation(subj
     undeclared = set(FEATURES) - {*subject.target.record.features, *LIBRARY_FEATURES}
     if not undeclared:
         pytest.skip(f"{subject.name} declares every feature")
-    implying = {"watermark": {"watermark": Watermark(key=1)}, "orders": {"order": "llama.cpp"}}
+    implying = {
+        "watermark": {"watermark": Watermark(key=1)},
+        "orders": {"order": "llama.cpp"},
+        "vllm_logprobs": {"features": ["logprobs"], "logprobs_mode": "vllm:raw_logprobs"},
+    }
     for feature in undeclared:
         with pytest.raises(BackendError, match=feature):
             subject.create(VOCAB, **implying.get(feature, {"features": [feature]}))
