@@ -58,12 +58,13 @@ def test_the_example_passes_the_check(site):
 
 
 def test_the_guides_backend_from_scratch_passes_the_check(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
-    (source,) = [block for block in blocks if "class PlainSampler" in block]
-    (tmp_path / "plain.py").write_text(source)
+    section = GUIDE.partition("\n## From scratch")[2].partition("\n## ")[0]
+    blocks = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    (tmp_path / "plain.py").write_text("".join(blocks))
     (metadata := tmp_path / "plain-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: plain\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text("[tokendraw]\nplain = plain\n")
     summary = json.loads(python(tmp_path, "-m", "tokendraw", "check", "plain", "--json"))
     capabilities = summary["backends"]["plain"]["capabilities"]
     assert capabilities["float32"]["passed"] == capabilities["float16"]["skipped"] > 0
+    assert capabilities["penalties"]["passed"] > 0 < capabilities["logprobs"]["passed"]

@@ -11,6 +11,7 @@ import enum
 import inspect
 import json
 import pkgutil
+import re
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -20,24 +21,7 @@ import pluggy
 import tokendraw
 from tokendraw.cli import main
 
-# Every public name that these modules define, or else their `__all__`.
-MODULES = """
-    tokendraw tokendraw.backends.gaudi tokendraw.backends.gaudi.emulation
-    tokendraw.backends.portable tokendraw.integrations.tensor_parallel
-    tokendraw.integrations.transformers tokendraw.integrations.vllm
-    tokendraw.integrations.vocab_parallel tokendraw.interface.limits tokendraw.interface.noise
-    tokendraw.interface.state
-"""
-# What the manual names besides, and the records that those hand out.
-NAMES = """
-    backends.portable.slices:TorchSlice cli:main interface.call:check_call interface.commit:Commit
-    interface.commit:commit_with_torch interface.features:FEATURES
-    interface.hooks:tokendraw_backends interface.hooks:tokendraw_modules
-    interface.options:RowOptions interface.options:row_options interface.rows:RowSettings
-    interface.rows:row_settings interface.slices:SliceOperations
-    interface.verification:accept_drafts interface.verification:check_verify
-    testing.agreement:Disagreement testing.agreement:disagreements testing.targets:Target
-"""
+_PAGE = Path(__file__).parents[2] / "docs" / "public.md"
 _DUNDERS = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
 _POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
@@ -172,9 +156,16 @@ def _still_holds(path, fact, was, now):
     return now >= was if ":MAX_" in path else now == was  # a limit may rise
 
 
+def public_names():
+    """Each "module:name" in the tables of docs/public.md."""
+    for short, names in re.findall(r"^\| `([\w.]+)` \| (.*?) \|", _PAGE.read_text("utf-8"), re.M):
+        module = short if short == "tokendraw" else f"tokendraw.{short}"
+        listed = offered(import_module(module)) if names == "All" else re.findall(r"\w+", names)
+        yield from (f"{module}:{name}" for name in listed)
+
+
 def record():
-    paths = [f"{name}:{n}" for name in MODULES.split() for n in offered(import_module(name))]
-    paths += [f"tokendraw.{name}" for name in NAMES.split()]
+    paths = list(public_names())
     lines = [
         f"{json.dumps(path)}: {json.dumps(current(path))}" for path in [*paths, "command line"]
     ]
