@@ -58,6 +58,27 @@ def xtc_shares_the_draws_noise(original, *arguments):
     return original(*arguments[:-1], Purpose.DRAW)
 
 
+@caught_by("a_thinking_message_is_forced_ahead_of_the_end_marker", Request, "ids")
+def message_forced_backwards(original, request, name):
+    return original(request, name)[::-1]
+
+
+@caught_by(
+    "a_breaker_of_several_tokens_ends_a_repeat_only_if_it_is_whole",
+    edits,
+    "_breaker_sequences",
+    pair=(4, 6),
+    loss=4,
+)
+def last_token_stands_for_a_breaker(original, request):
+    return [ids[-1:] for ids in original(request)]
+
+
+@caught_by("xtc_drops_nothing_where_it_would_drop_a_spared_token", contract, "spare")
+def xtc_off_in_any_row_that_spares(original, passed, spared):
+    return passed | spared.any(1, keepdim=True)
+
+
 @caught_by("the_mode_names_the_distribution", pipeline, "write_logprobs", mode="processed")
 def logprobs_ignore_temperature(original, out, rows, mode, logits, temperature, *rest):
     return original(out, rows, mode, logits, 1.0, *rest)

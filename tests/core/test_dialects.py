@@ -203,3 +203,17 @@ def test_logprobs_and_masks_go_into_strict_json():
     assert rows == [due | {"entropy": pytest.approx(math.log(2))}, None, None]
     assert json.dumps(result.masks.tolist()) == "[[1], [0, 1, 2], []]"
     assert json.dumps(tokendraw.HostMasks(result.masks).lists().tolist()) == "[[1], [0, 1, 2]]"
+
+
+def test_the_servers_ids_stand_for_llama_cpps_text_until_a_request_takes_that_away():
+    own = {"thinking_start_ids": [1], "thinking_end_ids": [2], "thinking_message_ids": [7, 8]}
+    own |= {"dry_breaker_sequences": [[5, 6]], "dry_multiplier": 1, "thinking_budget": 3}
+
+    def read(**body):
+        params = SamplingParams.from_request(body, "llama.cpp", **own)
+        return params.thinking_message_ids, params.dry_breaker_sequences
+
+    assert read() == read(dry_sequence_breakers=list('\n:"*')) == ((7, 8), ((5, 6),))
+    assert read(reasoning_budget_message="", dry_sequence_breakers=[]) == ((), ())
+    with pytest.raises(ValueError, match=r"is text.*thinking_message_ids"):
+        read(reasoning_budget_message="Time is up.")

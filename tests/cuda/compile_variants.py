@@ -10,7 +10,7 @@ from triton.backends.compiler import GPUTarget
 from tokendraw import SamplerConfig, Watermark
 from tokendraw.backends.cuda.runtime.variants import variants
 from tokendraw.backends.cuda.slices import CudaSlice
-from tokendraw.interface.features import FEATURES
+from tokendraw.interface.features import EXTENSIONS, FEATURES
 
 
 def config(**options):
@@ -23,7 +23,7 @@ def plain():
 
 def featured():
     """A draw with every feature is slow to compile, so one layout stands for all."""
-    every = variants(config(features=set(FEATURES) - {"watermark"})).values()
+    every = variants(config(features={*FEATURES, *EXTENSIONS} - {"watermark"})).values()
     return [v for v in every if v.kernel != "draw" or is_usual(v)]
 
 
@@ -35,7 +35,7 @@ def marked():
 
 def sliced():
     """Vocabulary-parallel sampling, with all the features that it has."""
-    features = set(FEATURES) - {"masks", "processors", "rejection", "speculation"}
+    features = {*FEATURES, *EXTENSIONS} - {"masks", "processors", "rejection", "speculation"}
     every = config(features=features, watermark=Watermark(key=1), max_requests=1)
     operations = CudaSlice(torch.device("cpu"), every, 37_984, 75_968)
     return operations.variants(torch.bfloat16, aligned=True).values()

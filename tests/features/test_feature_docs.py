@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from tokendraw.interface.features import FEATURES
+from tokendraw.interface.features import EXTENSIONS, FEATURES
 from tokendraw.interface.orders import ORDERS
 from tokendraw.interface.params import DEFAULTS
 
@@ -12,7 +12,9 @@ def page(name):
 
 
 def test_every_feature_and_setting_is_documented():
-    assert [name for name in (*FEATURES, *DEFAULTS) if f"`{name}`" not in page("features")] == []
+    assert [
+        name for name in (*FEATURES, *EXTENSIONS, *DEFAULTS) if f"`{name}`" not in page("features")
+    ] == []
 
 
 def test_the_documented_orders_are_the_real_ones():

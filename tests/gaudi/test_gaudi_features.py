@@ -11,6 +11,7 @@ from tokendraw.backends.gaudi.emulation import Emulation
 from tokendraw.backends.gaudi.prf import philox_uniforms
 from tokendraw.backends.portable.watermark import uniforms_of
 from tokendraw.interface import commit, prf
+from tokendraw.interface.features import EXTENSIONS
 from tokendraw.interface.state import COUNT_MASK
 from tokendraw.testing.judge import Judge
 from tokendraw.testing.traffic import Traffic
@@ -22,7 +23,7 @@ SIZES = {"vocab_size": VOCAB, "max_history": 256, "max_drafts": 1, "dtypes": [to
 MARKED = SamplerConfig(
     **SIZES,
     max_requests=1,
-    features=[*EDITS, *REPORTS, "filters", "speculation"],
+    features=[*EDITS, *REPORTS, *EXTENSIONS, "filters", "speculation"],
     order="llama.cpp",
     watermark=Watermark(key=2**64 - 3, alpha=0.5),
 )

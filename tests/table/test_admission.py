@@ -9,11 +9,13 @@ import torch
 
 import tokendraw
 from tokendraw import RequestTable, SamplerConfig, SampleResult, SamplingParams, Watermark
+from tokendraw.interface.features import EXTENSIONS
 from tokendraw.interface.state import Integer, Real, Uses
 from tokendraw.requests import staging
 from tokendraw.testing.traffic import Traffic
 
 FEATURES = ["penalties", "bias", "constraints", "dry", "filters", "logprobs"]
+FEATURES += EXTENSIONS
 CONFIG = SamplerConfig(
     vocab_size=1100,
     max_requests=4,

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import torch
 
 from tokendraw import RequestTable, SamplerConfig, SamplingParams, Watermark
+from tokendraw.interface.features import EXTENSIONS
 
 VOCAB, ROWS, STEPS = 1003, 64, 2
 EDITS = ["penalties", "bias", "constraints", "grammar", "forcing", "dry"]
-ALL = [*EDITS, "filters", "entropy"]
+ALL = [*EDITS, *EXTENSIONS, "filters", "entropy"]
 
 # Columns by rank. None starts at a multiple of 64, and a rank may hold one id, none, or padding.
 SPLITS = {
@@ -115,6 +116,13 @@ def _params(case, features, rng, hot):
     for feature in features:
         for option in options.get(feature, []):
             settings |= option if rng.random() < 0.25 else {}
+    if "thinking_budget" in settings and "thinking_message" in features:
+        markers = {*settings["thinking_start_ids"], *settings["thinking_end_ids"]}
+        settings["thinking_message_ids"] = [token for token in ids(3) if token not in markers]
+    if "dry_sequences" in features:
+        settings["dry_breaker_sequences"] = [ids(2) for _ in range(9)]
+    if "xtc_spared" in features:
+        settings["xtc_spared_ids"] = ids(pick([0, 2, 6]))
     if "logprobs" in features and rng.random() < 0.9:
         settings |= {"logprobs": pick([0, 5, 20]), "logprob_token_ids": ids(3)}
     return SamplingParams(**settings)

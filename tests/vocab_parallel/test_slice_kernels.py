@@ -14,6 +14,7 @@ from tokendraw import (
     select_backend,
 )
 from tokendraw.backends.portable.slices import TorchSlice
+from tokendraw.interface.features import EXTENSIONS
 from tokendraw.interface.keys import (
     HAS_NAN,
     IS_INVALID,
@@ -32,6 +33,7 @@ TRITON = ("cuda", "cuda") if torch.cuda.is_available() else ("cuda-emulated", "c
 EDGES = [-math.inf, -3.4028234663852886e38, -1.5, -1e-45, 0.0, 1e-45, 1.5, 3e38, math.inf]
 VOCAB, WIDTH = 1003, 400
 FEATURES = ["penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "entropy"]
+FEATURES += EXTENSIONS
 SETUPS = {  # first id, dtype, rounds, options
     "aligned": (136, torch.bfloat16, 2, {"watermark": Watermark(key=7), "features": ["logprobs"]}),
     "edited": (131, torch.float32, 4, {"features": FEATURES}),
@@ -93,6 +95,8 @@ def exercise(operations, config, start, rounds, logits, batch):
     if filters:
         totals = operations.weigh(window, typical[:, 1:].contiguous(), thorough=True)
         found["weigh"] = totals.view(torch.float64)[:, : Total.LAST], totals[:, Total.LAST]
+        ids = torch.tensor([-1, *range(start - 3, start + WIDTH + 3, 7), start + 1, 0, 0, 0, 0])
+        found["keys_of"] = operations.keys_of(ids.to(device, torch.int32).repeat(3, 1))[:2]
     result = SampleResult.empty(3, device, config)
     result.tokens.copy_(ids_of(winners))
     result.status.copy_(support.status)
@@ -122,7 +126,7 @@ def test_the_kernels_give_what_torch_does(backend, device, setup):
     assert due["TOP_K"].sum(1).tolist() == [50, 50, 0]
     assert 0 < due["TOP_P"][1].sum() < 50
     for name in due:
-        exact = name in ("likeliest", "join")
+        exact = name in ("likeliest", "join", "keys_of")
         tolerance = {"rtol": 1e-5 * (not exact), "atol": 1e-5 * (not exact)}
         torch.testing.assert_close(
             {name: found[name]}, {name: due[name]}, check_device=False, equal_nan=True, **tolerance

@@ -32,6 +32,9 @@ class Word(IntEnum):
     SEQUENCES = auto()
     MARKERS = auto()
     BREAKERS = auto()
+    CLOSING = auto()
+    BREAKER_SEQUENCES = auto()
+    SPARED = auto()
     DRY_PENALTIES = auto()
     BIAS_IDS = auto()
     BIAS = auto()
@@ -53,6 +56,13 @@ class Word(IntEnum):
     SEED_HIGH = auto()
     PROMPT_LENGTH = auto()
     COUNTED_FROM = auto()  # the first position that the penalties see; past the end without them
+
+
+# Runs that go as they are into the state's tensor of the same name.
+_COPIED = (
+    *(Word.HISTORY, Word.RAISED, Word.SEQUENCES, Word.MARKERS),
+    *(Word.CLOSING, Word.BREAKER_SEQUENCES, Word.SPARED),
+)
 
 
 class SlotTensors(NamedTuple):
@@ -152,7 +162,7 @@ def _write_state(record: np.ndarray, state: RequestState) -> None:
     write("last_in_prompt", _run(record, Word.LAST_IN_PROMPT).astype(np.int8), _start(record))
     for word in (Word.REALS, Word.DRY_PENALTIES):
         write(word.name.lower(), _run(record, word).view(np.float32))
-    for word in (Word.HISTORY, Word.RAISED, Word.SEQUENCES, Word.MARKERS):
+    for word in _COPIED:
         write(word.name.lower(), _run(record, word))
     if state.counts is not None:
         scatter("counts", "counted", *_counts(record, padded))

@@ -189,9 +189,15 @@ def token_ids(least: int = 0, most: float = math.inf) -> Rule:
 _SEQUENCE = token_ids(1, MAX_SEQUENCE)
 
 
-def _check_sequences(name: str, value: Any) -> tuple[tuple[int, ...], ...]:
-    lists = listed(name, value, "lists of token ids")
-    return tuple(_SEQUENCE(f"{name}[{index}]", ids) for index, ids in enumerate(lists))
+def sequences(most: float = math.inf) -> Rule:
+    def check(name: str, value: Any) -> tuple[tuple[int, ...], ...]:
+        lists = listed(name, value, "lists of token ids")
+        if len(lists) > most:
+            raise ValueError(f"{name} has {len(lists)} lists; give at most {most}")
+        return tuple(_SEQUENCE(f"{name}[{index}]", ids) for index, ids in enumerate(lists))
+
+    count = f"Up to {most:,} lists" if most < math.inf else "Lists"
+    return Rule(check, f"{count} of 1 to {MAX_SEQUENCE} ids", 2, lambda lists: max(map(max, lists)))
 
 
 def _check_biases(name: str, value: Any) -> dict[int, float] | None:
@@ -211,7 +217,4 @@ def _check_biases(name: str, value: Any) -> dict[int, float] | None:
     return checked or None
 
 
-sequences = Rule(
-    _check_sequences, f"Lists of 1 to {MAX_SEQUENCE} ids", 2, lambda lists: max(map(max, lists))
-)
 biases = Rule(_check_biases, "From id to a finite number, `-inf` or False", 0, max)

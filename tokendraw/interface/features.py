@@ -20,7 +20,11 @@ FEATURES = (
     "rejection",  # verification against the draft's logits
     "processors",
 )
+# Each adds a setting to one of those. A backend must name it: one that declares all of FEATURES
+# may be older, and would ignore the setting.
+EXTENSIONS = {"thinking_message": "constraints", "dry_sequences": "dry", "xtc_spared": "filters"}
 IMPLIED = {"entropy": "logprobs", "vllm_logprobs": "logprobs", "rejection": "speculation"}
+IMPLIED |= EXTENSIONS
 
 # Their settings live in `Batch.state`, which a `RequestTable` keeps.
 HISTORY_FEATURES = frozenset({"penalties", "constraints", "dry", "watermark", "processors"})

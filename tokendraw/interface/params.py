@@ -14,11 +14,14 @@ from .checks import Rule, Setting, integer, real, token_ids
 from .dialects import read_request
 from .limits import (
     FLOAT32_MAX,
+    MAX_BREAKER_SEQUENCES,
+    MAX_CLOSING,
     MAX_COUNTER,
     MAX_LOGPROBS,
     MAX_MATCH,
     MAX_PENALTY,
     MAX_SEQUENCE,
+    MAX_SPARED,
     MAX_VOCAB_SIZE,
 )
 
@@ -62,15 +65,18 @@ class SamplingParams:
         min_tokens: `stop_token_ids` are banned until the output has this many tokens.
         thinking_budget: Once this many tokens follow `thinking_start_ids`, `thinking_end_ids`
             are forced.
+        thinking_message_ids: Forced ahead of them, when the budget is spent.
         top_n_sigma: Keep the logits within this many standard deviations of the highest.
         typical_p: Keep this share of the mass, of the tokens nearest to the expected surprise.
         epsilon_cutoff: Drop the tokens less likely than this.
         eta_cutoff: The same, with a threshold that falls as the entropy rises.
         xtc_probability: How often to drop all but the last token that reaches `xtc_threshold`.
+        xtc_spared_ids: XTC drops nothing at a step where it would drop one of these.
         dry_multiplier: A token that would extend a repeat of n >= `dry_allowed_length` tokens
             loses `dry_multiplier * dry_base ** (n - dry_allowed_length)`.
         dry_window: DRY sees only this many of the latest tokens. 0 means all.
         dry_breaker_ids: Tokens that end a repeat, and that DRY never penalises.
+        dry_breaker_sequences: Runs of tokens that end a repeat.
         logprobs: Report the drawn token's logprob and rank, and this many of the likeliest.
         logprob_token_ids: Report the logprobs of these tokens too.
         watermark: False opts out of the config's watermark, and True insists on one.
@@ -93,7 +99,7 @@ class SamplingParams:
     allowed_token_ids: Collection[int] | None = _setting(None, token_ids(1), "constraints")
     banned_token_ids: Collection[int] = _setting((), token_ids(), "constraints")
     banned_sequences: Collection[Sequence[int]] = _setting(
-        (), checks.sequences, "constraints", size=_count_long
+        (), checks.sequences(), "constraints", size=_count_long
     )
     no_repeat_ngram_size: int = _setting(0, integer(0, MAX_MATCH), "constraints")
     min_tokens: int = _setting(0, _COUNT, "constraints", needs=("stop_token_ids",))
@@ -103,6 +109,9 @@ class SamplingParams:
     )
     thinking_start_ids: Sequence[int] = _setting((), _MARKER)
     thinking_end_ids: Sequence[int] = _setting((), _MARKER)
+    thinking_message_ids: Sequence[int] = _setting(
+        (), token_ids(most=MAX_CLOSING - MAX_SEQUENCE), "thinking_message"
+    )
 
     top_n_sigma: float = _setting(0.0, real(0, FLOAT32_MAX), "filters")
     typical_p: float = _setting(1.0, _SHARE, "filters")
@@ -110,11 +119,15 @@ class SamplingParams:
     eta_cutoff: float = _setting(0.0, _SHARE, "filters")
     xtc_probability: float = _setting(0.0, _SHARE, "filters")
     xtc_threshold: float = _setting(0.1, _SHARE)
+    xtc_spared_ids: Collection[int] = _setting((), token_ids(most=MAX_SPARED), "xtc_spared")
     dry_multiplier: float = _setting(0.0, real(0, MAX_PENALTY), "dry")
     dry_base: float = _setting(1.75, real(1, 1e4))
     dry_allowed_length: int = _setting(2, integer(1, MAX_MATCH))
     dry_window: int = _setting(0, _COUNT)
     dry_breaker_ids: Collection[int] = _setting((), token_ids())
+    dry_breaker_sequences: Collection[Sequence[int]] = _setting(
+        (), checks.sequences(MAX_BREAKER_SEQUENCES), "dry_sequences"
+    )
 
     logprobs: int | None = _setting(None, integer(0, MAX_LOGPROBS), "logprobs", size=int)
     logprob_token_ids: Sequence[int] = _setting(
@@ -175,7 +188,19 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
     for name, needs, off in _NEEDS:
         if values[name] != off and not all(values[other] for other in needs):
             raise ValueError(f"{name} needs {' and '.join(needs)}")
+    if values["thinking_message_ids"]:
+        _check_message(values)
     return values
+
+
+def _check_message(values: dict[str, Any]) -> None:
+    """A marker that begins in the message would cut it short, or open thinking again for ever."""
+    message = values["thinking_message_ids"]
+    closing = message + values["thinking_end_ids"]
+    for name in ("thinking_start_ids", "thinking_end_ids"):
+        marker = values[name]
+        if marker and any(closing[i : i + len(marker)] == marker for i in range(len(message))):
+            raise ValueError(f"thinking_message_ids holds {name}; give the message alone")
 
 
 _init_every_field = SamplingParams.__init__

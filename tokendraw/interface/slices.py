@@ -6,7 +6,7 @@ in torch ops.
 
 from collections.abc import Sequence
 from enum import IntEnum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -114,4 +114,16 @@ class SliceOperations(Protocol):
 
     def report(self, descriptions: Tensor, result: SampleResult) -> None:
         """Fill in the logprobs, with only the slice's share of each `rank`."""
+        ...
+
+
+@runtime_checkable
+class KeyedSlice(SliceOperations, Protocol):
+    """What the feature "xtc_spared" needs as well."""
+
+    def keys_of(self, ids: Tensor) -> Tensor:
+        """int64 keys of int32 `ids` [rows, 64]; `NOTHING` for -1 and for other ranks' ids.
+
+        A row that failed may have any keys.
+        """
         ...

@@ -61,6 +61,9 @@ class Uses(IntFlag):
     THINKING = auto()
     DRY = auto()
     WATERMARK = auto()
+    CLOSING = auto()
+    BREAKER_SEQUENCES = auto()
+    SPARED = auto()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -93,6 +96,10 @@ class RequestState:
         markers: int32 [slots, 2, 32]. Thinking's start and end, also backwards and then -1s.
         breakers: Bitmask of DRY's breakers.
         dry_penalties: float32 [slots, 65]. What to subtract, by the length of the repeat.
+        closing: int32 [slots, 128]. The thinking message and the end marker, stored as a marker is.
+        breaker_sequences: int32 [slots, 128, 32]. DRY's breakers of several tokens, each stored so
+            too. The list ends at the first one that begins with -1.
+        spared: int32 [slots, 64]. The ids that XTC spares, and then -1s.
     """
 
     config: SamplerConfig
@@ -112,6 +119,9 @@ class RequestState:
     markers: Tensor | None = None
     breakers: Tensor | None = None
     dry_penalties: Tensor | None = None
+    closing: Tensor | None = None
+    breaker_sequences: Tensor | None = None
+    spared: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         if self.config.watermark is not None:

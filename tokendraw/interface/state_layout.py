@@ -6,7 +6,7 @@ import torch
 
 from .config import SamplerConfig
 from .features import HISTORY_FEATURES, STATE_FEATURES
-from .limits import GROUP, MAX_MATCH, MAX_SEQUENCE
+from .limits import GROUP, MAX_BREAKER_SEQUENCES, MAX_CLOSING, MAX_MATCH, MAX_SEQUENCE, MAX_SPARED
 from .state import MAX_RAISED, SPILL, Integer, Real, RequestState
 from .tensors import check_tensor, leading_size
 
@@ -34,6 +34,12 @@ def state_layout(config: SamplerConfig) -> dict[str, tuple[torch.dtype, tuple[in
         "markers": (["constraints"], (torch.int32, 2, MAX_SEQUENCE)),
         "breakers": (["dry"], bitmask),
         "dry_penalties": (["dry"], (torch.float32, MAX_MATCH + 1)),
+        "closing": (["thinking_message"], (torch.int32, MAX_CLOSING)),
+        "breaker_sequences": (
+            ["dry_sequences"],
+            (torch.int32, MAX_BREAKER_SEQUENCES, MAX_SEQUENCE),
+        ),
+        "spared": (["xtc_spared"], (torch.int32, MAX_SPARED)),
     }
     return {
         name: (dtype, (config.max_requests + 1, *shape))

@@ -11,7 +11,14 @@ import numpy as np
 
 from ..interface.admission import Word
 from ..interface.config import SamplerConfig
-from ..interface.limits import MAX_COUNTER, MAX_MATCH, MAX_SEQUENCE
+from ..interface.limits import (
+    MAX_BREAKER_SEQUENCES,
+    MAX_CLOSING,
+    MAX_COUNTER,
+    MAX_MATCH,
+    MAX_SEQUENCE,
+    MAX_SPARED,
+)
 from ..interface.params import SETTINGS, SamplingParams, seed_words
 from ..interface.state import COUNT_MASK, MAX_RAISED, SPILL, Integer, Real, Uses
 from ..interface.watermark import Watermark, keys_in_use
@@ -32,7 +39,8 @@ _FIRST_ENDS = tuple(accumulate((len(Word), len(Real), len(Integer))))
 # As plain integers, since an enum's members are slow to look up and to combine.
 _HISTORY, _PENALTIES, _BIAS = Uses.HISTORY.value, Uses.PENALTIES.value, Uses.BIAS.value
 _BANNED, _THINKING, _DRY = Uses.BANNED.value, Uses.THINKING.value, Uses.DRY.value
-_WATERMARK = Uses.WATERMARK.value
+_WATERMARK, _CLOSING = Uses.WATERMARK.value, Uses.CLOSING.value
+_BREAKER_SEQUENCES, _SPARED = Uses.BREAKER_SEQUENCES.value, Uses.SPARED.value
 
 
 class _Shared(NamedTuple):
@@ -152,7 +160,7 @@ def _encode(
     window = params.penalty_window or MAX_COUNTER
     named, banned = params.logprob_token_ids, (*params.banned_token_ids, *bans)
     allowed = params.allowed_token_ids or ()
-    sequences = markers = dry = _NOTHING
+    sequences = markers = closing = breakers = breaker_sequences = spared = dry = _NOTHING
     if _penalises(params):
         uses |= _PENALTIES
     if params.logit_bias:
@@ -166,13 +174,23 @@ def _encode(
     if banned or allowed:
         uses |= _BANNED
     stops = params.stop_token_ids if params.min_tokens else ()
-    breakers = params.dry_breaker_ids if params.dry_multiplier else ()
     if params.thinking_budget is not None:
         uses |= _THINKING
         markers = _backwards([params.thinking_start_ids, params.thinking_end_ids])
+        if params.thinking_message_ids:
+            uses |= _CLOSING
+            closing = _backwards(
+                [(*params.thinking_message_ids, *params.thinking_end_ids)], MAX_CLOSING
+            )
     if params.dry_multiplier:
         uses |= _DRY
         dry = _dry_penalties(params)
+        breakers, breaker_sequences = _breakers(params)
+        if breaker_sequences:
+            uses |= _BREAKER_SEQUENCES
+    if params.xtc_probability and params.xtc_spared_ids:
+        uses |= _SPARED
+        spared = _backwards([tuple(params.xtc_spared_ids)], MAX_SPARED)
     alpha, watermark_window, keys = 0.0, 0, [0, 0, 0, 0]
     if watermark is not None:
         uses |= _WATERMARK
@@ -189,7 +207,10 @@ def _encode(
         0, len(sequences) // MAX_SEQUENCE, -1 if rewards_repeats else raised,
         params.no_repeat_ngram_size, params.min_tokens, params.thinking_budget or 0, *keys,
     )  # fmt: skip
-    runs = named, allowed, banned, stops, sequences, markers, breakers, dry
+    runs = (
+        named, allowed, banned, stops, sequences, markers, breakers,
+        closing, breaker_sequences, spared, dry,
+    )  # fmt: skip
     ends = list(accumulate(map(len, runs), initial=_FIRST_ENDS[2]))
     words = struct.pack(f"{ends[-2] - ends[0]}i{len(dry)}f", *chain(*runs))
     return _Shared(
@@ -222,11 +243,20 @@ def _spills(output: np.ndarray) -> bytes:
     return np.stack([tokens, totals[tokens] - SPILL], 1).astype(np.int32).tobytes()
 
 
-def _backwards(sequences: Sequence[Sequence[int]]) -> list[int]:
+def _backwards(sequences: Sequence[Sequence[int]], width: int = MAX_SEQUENCE) -> list[int]:
     words: list[int] = []
     for ids in sequences:
-        words += *reversed(ids), *[-1] * (MAX_SEQUENCE - len(ids))
+        words += *reversed(ids), *[-1] * (width - len(ids))
     return words
+
+
+def _breakers(params: SamplingParams) -> tuple[list[int], list[int]]:
+    """The ids of DRY's breakers of one token, and the words of the longer ones."""
+    given = params.dry_breaker_sequences
+    longer = [ids for ids in given if len(ids) > 1]
+    end = [-1] if 0 < len(longer) < MAX_BREAKER_SEQUENCES else []
+    singles = [ids[0] for ids in given if len(ids) == 1]
+    return [*params.dry_breaker_ids, *singles], _backwards(longer) + end
 
 
 def _dry_penalties(params: SamplingParams) -> list[float]:

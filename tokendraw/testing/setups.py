@@ -3,6 +3,7 @@
 from typing import Any
 
 from .. import Watermark
+from ..interface.features import EXTENSIONS
 from .recipes import MEDIUM
 
 VOCAB = 203  # several groups of 64, and no whole number of groups, mask words or mask bytes
@@ -13,7 +14,7 @@ _REPORTS = ("logprobs", "entropy", "masks")
 # A backend gets each one without the features that it does not declare.
 SETUPS: dict[str, dict[str, Any]] = {
     "everything": {
-        "features": (*_EDITS, *_REPORTS, "filters", "speculation", "rejection"),
+        "features": (*_EDITS, *_REPORTS, *EXTENSIONS, "filters", "speculation", "rejection"),
         "logprobs_mode": "processed",
     },
     "edits": {"features": _EDITS},
@@ -25,7 +26,7 @@ SETUPS: dict[str, dict[str, Any]] = {
         "logprobs_mode": "temperature",
     },
     "llama.cpp": {
-        "features": (*_EDITS, *_REPORTS, "filters"),
+        "features": (*_EDITS, *_REPORTS, *EXTENSIONS, "filters"),
         "order": "llama.cpp",
         "logprobs_mode": "processed",
         "vocab_size": MEDIUM,

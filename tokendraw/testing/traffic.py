@@ -47,7 +47,7 @@ class Traffic:
         for feature, chance, settings in self._options():
             if feature in self._config.features and self._chance(chance):
                 request |= settings
-        return request
+        return request | self._extensions(request)
 
     def logits(self, rows: int) -> Tensor:
         return torch.stack([self._row() for _ in range(rows)])
@@ -119,6 +119,20 @@ class Traffic:
             ("logprobs", 0.85, logprobs),
             ("watermark", 0.15, {"watermark": False}),
         ]
+
+    def _extensions(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Settings that bear on those that the request has."""
+        features, pick, settings = self._config.features, self._pick, dict[str, Any]()
+        if "thinking_message" in features and "thinking_budget" in request:
+            markers = {*request["thinking_start_ids"], *request["thinking_end_ids"]}
+            message = self._ids(pick([0, 3, 96]))
+            settings["thinking_message_ids"] = [token for token in message if token not in markers]
+        if "dry_sequences" in features and "dry_multiplier" in request:
+            lengths = [pick([2, 3, 3, 5]) for _ in range(pick([0, 3, 20]))]
+            settings["dry_breaker_sequences"] = [self._ids(length) for length in lengths]
+        if "xtc_spared" in features and "xtc_probability" in request:
+            settings["xtc_spared_ids"] = self._ids(pick([0, 1, 3]))
+        return settings
 
     def _row(self) -> Tensor:
         recipe = self._pick([*recipes.RECIPES.values(), recipes.model_like])

@@ -12,7 +12,7 @@ from ..interface.keys import NOTHING, last_within
 from ..interface.orders import CORE_FILTERS, ORDERS, Stage, check_handled, temperature_first
 from ..interface.result import Status
 from ..interface.slices import Total
-from ..interface.state import Real
+from ..interface.state import Integer, Real, Uses
 from .routes import ByShortlist, Route
 
 
@@ -95,6 +95,12 @@ class _ExtraFilters:
         likely = self._only(hit)
         likely[:, 1:].clamp_(min=self._last_at(level))
         _, least_likely = self._route.weigh(likely, self._temperature, thorough=True)
+        state = self._batch.state
+        if state is not None and state.spared is not None:
+            uses = state.integers[:, Integer.USES, None].index_select(0, self._slots)
+            ids = state.spared.index_select(0, self._slots)
+            keys = self._route.keys_of(ids.masked_fill(uses & int(Uses.SPARED) == 0, -1))
+            hit &= ~((keys <= self._first) & (keys > least_likely)).any(1, keepdim=True)
         self._first.copy_(least_likely.where(hit, self._first))
 
     def _moments(self, used: Tensor) -> tuple[Tensor, Tensor]:

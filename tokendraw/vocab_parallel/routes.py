@@ -2,15 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor
 
-from ..interface.keys import IS_INVALID, NOTHING, is_inside, levels_of, weigh_keys
+from ..interface.keys import IS_INVALID, NOTHING, ids_of, is_inside, levels_of, weigh_keys
 from ..interface.limits import TOP_P_MARGIN
 from ..interface.orders import Stage
-from ..interface.slices import DIGIT_BITS, DIGITS, Search, SliceOperations, Support, Total
+from ..interface.slices import (
+    DIGIT_BITS,
+    DIGITS,
+    KeyedSlice,
+    Search,
+    SliceOperations,
+    Support,
+    Total,
+)
 from .ranks import Ranks
 
 
@@ -29,6 +37,10 @@ class Route(Protocol):
 
     def most_typical(self, typical: Tensor, temperature: Tensor) -> Tensor:
         """The window that typical-p leaves. `typical` is as in `Search`."""
+        ...
+
+    def keys_of(self, ids: Tensor) -> Tensor:
+        """The key of each id that may be in the window, and `NOTHING` for -1."""
         ...
 
 
@@ -60,6 +72,10 @@ class ByShortlist:
             [keys.where(kept, NOTHING).amax(1), keys.where(kept, IS_INVALID).amin(1)], 1
         )
 
+    def keys_of(self, ids: Tensor) -> Tensor:
+        keys = self.support.listed[:, None]
+        return keys.where(ids_of(keys) == ids[:, :, None], NOTHING).amax(2)
+
 
 class BySearch:
     """Finds each cut-off in a number of rounds that follows from the logits' `bits` alone."""
@@ -85,6 +101,11 @@ class BySearch:
     def most_typical(self, typical: Tensor, temperature: Tensor) -> Tensor:
         _, edges = self._search(Stage.TYPICAL_P, 32, typical)
         return torch.stack([edges[:, :, 0].amax(0), edges[:, :, 1].amin(0)], 1)
+
+    def keys_of(self, ids: Tensor) -> Tensor:
+        keys = cast(KeyedSlice, self._operations).keys_of(ids)
+        self._ranks.keep_highest(keys)
+        return keys
 
     def _search(self, stage: Stage, bits: int, typical: Tensor | None) -> tuple[Search, Tensor]:
         window, rounds = self.support.window, -(-bits // DIGIT_BITS)

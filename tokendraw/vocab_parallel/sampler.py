@@ -20,6 +20,7 @@ from ..interface.keys import ID_BITS
 from ..interface.limits import MAX_COUNTER, MAX_LOGPROBS
 from ..interface.result import SampleResult, writing_to
 from ..interface.sampler import WarmupReport
+from ..interface.slices import KeyedSlice
 from ..interface.tensors import concrete_device
 from ..registry.operations import find_slices
 from ..registry.selection import select_backend
@@ -90,6 +91,10 @@ class VocabParallelSampler:
         create = find_slices(chosen, config)
         self._edited = self._reported = create(device, config, own.start, own.stop)
         features = set(config.features)
+        if "xtc_spared" in features and not isinstance(self._edited, KeyedSlice):
+            raise BackendError(
+                f"the slices of {chosen.name} have no keys_of, which xtc_spared needs"
+            )
         if "logprobs" in features and config.logprobs_mode == "raw" and features & EDIT_FEATURES:
             unedited = replace(config, features=features & {"logprobs", "entropy"}, watermark=None)
             self._reported = create(device, unedited, own.start, own.stop)

@@ -65,6 +65,8 @@ class CudaSlice:
         specs["race"] = full
         if full.filters:
             specs["weigh"] = unmarked
+        if full.xtc_spared:
+            specs["keys_of"] = plain
         if "logprobs" in self._config.features:
             entropy = "entropy" in self._config.features
             specs["describe"] = specs["report"] = replace(unmarked, entropy=entropy)
@@ -140,6 +142,11 @@ class CudaSlice:
         self._run(
             "weigh", Task(address(window), out=address(out), reals=reals, thorough=int(thorough))
         )
+        return out
+
+    def keys_of(self, ids: Tensor) -> Tensor:
+        out = self._empty(ids.shape[1])
+        self._run("keys_of", Task(given=address(ids), out=address(out)))
         return out
 
     def race(self, window: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ _STEPS = {
     "bias": ("bias",),
     "penalties": ("penalties",),
     "dry": ("dry",),
+    "dry_sequences": ("dry_sequences",),
+    "xtc_spared": ("xtc_spared",),
     "constraints": ("bans", "ngrams", "thinking"),
     "filters": EXTRA_FILTERS,
     "watermark": ("watermark",),

@@ -4,13 +4,14 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ...interface.limits import MAX_MATCH, MAX_SEQUENCE
+from ...interface.limits import MAX_CLOSING, MAX_MATCH, MAX_SEQUENCE
 from ...interface.options import RowOptions
 from ...interface.rows import RowSettings
 from ...interface.state import Integer, RequestState, Uses
 from . import token_sets
-from .history import lowest_index, uses
+from .history import NO_TOKEN, lowest_index, uses
 from .scores import certain
 
 
@@ -81,7 +82,7 @@ def force(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 def forced_by_budget(state: RequestState, options: RowOptions, history: Tensor) -> Tensor:
-    """The next token of the end marker, once open thinking has used its budget; or else -1."""
+    """The next token of the message and the end marker, once the budget is spent; or else -1."""
     integers, width = options.integers, history.shape[1] - MAX_MATCH
     assert state.markers is not None and integers is not None
     markers = state.markers.index_select(0, options.slots)
@@ -94,13 +95,22 @@ def forced_by_budget(state: RequestState, options: RowOptions, history: Tensor) 
     opened_last = (since_end == width) | (thought + lengths[:, 0] < since_end + lengths[:, 1])
     spent = (thought < width) & (thought >= integers[:, Integer.THINKING_BUDGET, None])
 
-    # Markers are stored backwards, so the tokens that are due before each one lie after it.
-    end, offsets = markers[:, 1], torch.arange(MAX_SEQUENCE, device=history.device)
-    padded = torch.nn.functional.pad(end, (0, MAX_SEQUENCE), value=-1)
+    closing = markers[:, 1]
+    if state.closing is not None:
+        closing = torch.where(
+            uses(integers, Uses.CLOSING),
+            state.closing.index_select(0, options.slots),
+            pad(closing, (0, MAX_CLOSING - MAX_SEQUENCE), value=-1),
+        )
+        history = pad(history[:, :MAX_CLOSING], (0, MAX_CLOSING), value=NO_TOKEN)
+
+    # It is stored backwards, so the tokens that are due before each one lie after it.
+    size = closing.shape[1]
+    offsets, padded = torch.arange(size, device=history.device), pad(closing, (0, size), value=-1)
     openings = padded.index_select(1, (offsets[:, None] + offsets + 1).flatten())
-    furthest = lowest_index(_ends_with(history, openings.view(-1, MAX_SEQUENCE, MAX_SEQUENCE)))
+    furthest = lowest_index(_ends_with(history, openings.view(-1, size, size)))
     due = uses(integers, Uses.THINKING) & opened_last & spent
-    return end.gather(1, furthest.long()).masked_fill(~due, -1)
+    return closing.gather(1, furthest.long()).masked_fill(~due, -1)
 
 
 def _ends_with(history: Tensor, backwards: Tensor) -> Tensor:

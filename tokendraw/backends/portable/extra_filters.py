@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from ...interface.limits import TOP_P_MARGIN
+from ...interface.options import RowOptions
 from ...interface.rows import RowSettings
-from ...interface.state import Real
+from ...interface.state import Real, RequestState, Uses
 from .distribution import entropy, normalise, row_sum
 from .filters import Search
+from .history import uses
 from .masses import LEAST_WEIGHT, fixed_masses, total
 from .scores import first_highest, ids_of, levels
 
@@ -57,6 +59,16 @@ def keep_xtc(logits: Tensor, settings: RowSettings, reals: Tensor, toss: Tensor)
     last = ids.masked_fill(logits != lowest, -1).amax(1, keepdim=True)
     hit = toss < reals[:, Real.XTC_PROBABILITY, None]
     return logits.masked_fill(hit & likely & (ids != last), -math.inf)
+
+
+def spare(before: Tensor, after: Tensor, state: RequestState, options: RowOptions) -> Tensor:
+    """Undo XTC in the rows where it has dropped a spared token."""
+    assert state.spared is not None and options.integers is not None
+    ids = state.spared.index_select(0, options.slots)
+    index = ids.clamp(min=0).long()
+    dropped = (before.gather(1, index) > after.gather(1, index)) & (ids >= 0)
+    undone = uses(options.integers, Uses.SPARED) & dropped.any(1, keepdim=True)
+    return torch.where(undone, before, after)
 
 
 def _drop_unless_first(logits: Tensor, dropped: Tensor) -> Tensor:

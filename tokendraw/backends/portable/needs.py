@@ -71,6 +71,8 @@ def _edits(settings: RowSettings, options: RowOptions, config: SamplerConfig) ->
         "bias": uses(integers, Uses.BIAS),
         "penalties": uses(integers, Uses.PENALTIES),
         "dry": dry,
+        "dry_sequences": uses(integers, Uses.BREAKER_SEQUENCES),
+        "xtc_spared": uses(integers, Uses.SPARED),
         "bans": uses(integers, Uses.BANNED) | (integers[:, Integer.MIN_TOKENS, None] > 0),
         "sequences": integers[:, Integer.SEQUENCES, None],
         "ngrams": ngram_size > 0,

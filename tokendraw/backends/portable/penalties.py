@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from ...interface.limits import MAX_MATCH
+from ...interface.limits import MAX_MATCH, MAX_SEQUENCE
 from ...interface.options import RowOptions
 from ...interface.rows import RowSettings
 from ...interface.state import COUNT_MASK, Integer, Real, RequestState, Uses
 from . import token_sets
-from .history import lowest_index, uses
+from .history import NO_TOKEN, lowest_index, uses
 from .scores import ids_of
 
 
@@ -42,6 +42,24 @@ def penalise(
     edited = edited - reals[:, Real.FREQUENCY, None] * counts
     edited = edited - reals[:, Real.PRESENCE, None] * in_output.float()
     return torch.where(uses(integers, Uses.PENALTIES), edited, logits)
+
+
+def end_at_breaker_sequences(
+    state: RequestState, options: RowOptions, history: Tensor, repeats: Tensor
+) -> Tensor:
+    """`repeats`, cut to the tokens that follow the latest of DRY's longer breakers."""
+    assert state.breaker_sequences is not None and options.integers is not None
+    sequences = state.breaker_sequences.index_select(0, options.slots)
+    lasts = sequences[:, :, 0]
+    filled = uses(options.integers, Uses.BREAKER_SEQUENCES) & (
+        ids_of(lasts) < lowest_index(lasts < 0)
+    )
+    latest = history[:, : MAX_MATCH + MAX_SEQUENCE]
+    latest = torch.nn.functional.pad(latest, (0, MAX_SEQUENCE), value=NO_TOKEN)
+    ends = filled[:, :, None]  # by sequence and age
+    for back, tokens in enumerate(sequences[..., None].unbind(2)):
+        ends = ends & ((tokens < 0) | (tokens == latest[:, None, back : back + MAX_MATCH]))
+    return torch.minimum(repeats, lowest_index(ends.any(1)))
 
 
 def subtract_dry(

@@ -54,6 +54,8 @@ class Pipeline:
             logits = run(penalties.penalise, logits, state, settings, options, history)
         if "dry" in steps:
             history, repeats = self._history(), self._repeats()
+            if "dry_sequences" in steps:
+                repeats = run(penalties.end_at_breaker_sequences, state, options, history, repeats)
             logits = run(penalties.subtract_dry, logits, state, options, history, repeats)
         if (grammar := chunk.grammar_mask) is None:
             logits = self._ban(logits, stops=True)

@@ -151,6 +151,10 @@ class TorchSlice:
     def weigh(self, window: Tensor, temperature: Tensor, thorough: bool) -> Tensor:
         return weigh_keys(self._keys, window, temperature)
 
+    def keys_of(self, ids: Tensor) -> Tensor:
+        own = (ids >= self._start) & (ids < self._stop)
+        return self._keys.gather(1, (ids.long() - self._start).where(own, len(self._ids)))
+
     def race(self, window: Tensor) -> Tensor:
         """Every rank enters the row's first token, so that all scores are relative to one peak."""
         first, winners = window[:, :1], []

@@ -10,7 +10,7 @@ from ...interface.noise import Purpose
 from ...interface.orders import CORE_FILTERS, ORDERS, check_handled, temperature_first
 from ...interface.rows import RowSettings
 from .chunk import Chunk
-from .extra_filters import keep_epsilon, keep_eta, keep_top_n_sigma, keep_xtc
+from .extra_filters import keep_epsilon, keep_eta, keep_top_n_sigma, keep_xtc, spare
 from .kernels import Kernels
 from .scores import at_unit_temperature, is_greedy, keep_first
 
@@ -57,7 +57,10 @@ def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk:
         elif stage == "typical_p":
             logits = kernels.keep_typical_p(logits, settings, reals)
         elif stage == "xtc":
-            logits = run(keep_xtc, logits, settings, reals, kernels.coin(chunk, Purpose.XTC_COIN))
+            kept = run(keep_xtc, logits, settings, reals, kernels.coin(chunk, Purpose.XTC_COIN))
+            if "xtc_spared" in chunk.needs.steps:
+                kept = run(spare, logits, kept, chunk.state, chunk.options)
+            logits = kept
         else:
             logits = run(_PLAIN[stage], logits, settings, reals)
     return run(_narrow_greedy_rows, logits, chunk.settings) if temperature_last else logits

@@ -9,7 +9,7 @@ from ...interface.noise import Purpose, noise_keys, token_noise
 from ...interface.orders import CORE_FILTERS, DEFAULT_ORDER, ORDERS, check_handled
 from ...interface.result import Status
 from ...interface.rows import RowSettings
-from .filters import FILTERS, first_of
+from .filters import FILTERS, first_of, spare
 
 
 def statuses(logits: Tensor, rows: RowSettings) -> Tensor:
@@ -37,11 +37,16 @@ def ranked_levels(logits: Tensor, rows: RowSettings) -> tuple[Tensor, Tensor]:
 
 
 def support(
-    values: Tensor, rows: RowSettings, reals: Tensor | None = None, order: str = DEFAULT_ORDER
+    values: Tensor,
+    rows: RowSettings,
+    reals: Tensor | None = None,
+    order: str = DEFAULT_ORDER,
+    spared: Tensor | None = None,
 ) -> Tensor:
     """Which of the ranked `values` pass every filter: always one run of them.
 
-    `reals` has the settings of the "filters" feature, if that is in use.
+    `reals` has the settings of the "filters" feature, if that is in use. `spared` is True at the
+    values whose tokens XTC spares.
     """
     check_handled("reference", order, ("temperature", *FILTERS))
     extra = values if reals is None else reals.double()  # the core filters do not read it
@@ -52,7 +57,10 @@ def support(
             levels = levels_of(values, rows.temperature)
             kept = kept & (first_of(kept) | (rows.temperature > 0))
         elif stage in CORE_FILTERS or reals is not None:
-            kept = kept & FILTERS[stage](levels, kept, rows, extra)
+            passed = FILTERS[stage](levels, kept, rows, extra)
+            if stage == "xtc" and spared is not None:
+                passed = spare(passed, spared)
+            kept = kept & passed
     return kept
 
 

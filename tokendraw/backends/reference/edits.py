@@ -39,9 +39,10 @@ def _penalise(logits: np.ndarray, request: Request) -> np.ndarray:
 def _dry_penalties(vocab_size: int, request: Request) -> np.ndarray:
     """By the longest repeat that each token would extend. No repeat reaches across a breaker."""
     history, breakers = request.history, request.flags("breakers")
-    since_breaker = 0
+    since_breaker, sequences = 0, _breaker_sequences(request)
     for token in reversed(history[-MAX_MATCH:]):
-        if token < 0 or breakers[token]:
+        ended = (request.ends_with(ids, ignoring=since_breaker) for ids in sequences)
+        if token < 0 or breakers[token] or any(ended):
             break
         since_breaker += 1
     start = max(0, len(history) - request.integers[Integer.DRY_WINDOW])
@@ -51,6 +52,13 @@ def _dry_penalties(vocab_size: int, request: Request) -> np.ndarray:
             length = request.repeat_length(position, start, since_breaker)
             longest[token] = max(longest[token], length)
     return request.stored("dry_penalties")[np.where(breakers, 0, longest)]
+
+
+def _breaker_sequences(request: Request) -> list[list[int]]:
+    if not request.uses(Uses.BREAKER_SEQUENCES):
+        return []
+    count = [*request.stored("breaker_sequences")[:, 0], -1].index(-1)
+    return request.sequences("breaker_sequences", count)
 
 
 def _banned(vocab_size: int, request: Request, grammar: np.ndarray | None) -> np.ndarray:
@@ -72,7 +80,7 @@ def _banned(vocab_size: int, request: Request, grammar: np.ndarray | None) -> np
 
 
 def forced_by_budget(request: Request) -> int:
-    """The next token of the end marker, once open thinking has used its budget; or else -1."""
+    """The next token of the message and the end marker, once the budget is spent; or else -1."""
     if not request.uses(Uses.THINKING):
         return -1
     history = request.history
@@ -86,4 +94,5 @@ def forced_by_budget(request: Request) -> int:
     thought = len(history) - opened - len(start)
     if opened <= last_place(end) or thought < request.integers[Integer.THINKING_BUDGET]:
         return -1
-    return end[max(done for done in range(len(end)) if request.ends_with(end[:done]))]
+    closing = request.ids("closing")[::-1] if request.uses(Uses.CLOSING) else end
+    return closing[max(done for done in range(len(closing)) if request.ends_with(closing[:done]))]

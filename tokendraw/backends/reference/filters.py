@@ -72,6 +72,11 @@ def _xtc(levels: Tensor, kept: Tensor, rows: RowSettings, reals: Tensor) -> Tens
     return ~(dropped & (toss < reals[:, Real.XTC_PROBABILITY, None]))
 
 
+def spare(passed: Tensor, spared: Tensor) -> Tensor:
+    """What XTC passes, or every token in a row where it would drop one that is `spared`."""
+    return passed | (spared & ~passed).any(1, keepdim=True)
+
+
 Filter = Callable[[Tensor, Tensor, RowSettings, Tensor], Tensor]
 
 FILTERS: dict[str, Filter] = {

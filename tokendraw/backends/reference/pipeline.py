@@ -16,6 +16,7 @@ from ...interface.noise import Purpose, coin
 from ...interface.options import RowOptions
 from ...interface.result import SampleResult, Status
 from ...interface.rows import RowSettings
+from ...interface.state import Uses
 from . import contract
 from .edits import edit, forced_by_budget
 from .rejection import reject_drafts
@@ -104,8 +105,16 @@ class Pipeline:
         """The support, by id."""
         values, order = contract.ranked(self.edited)
         reals = self.options.reals if "filters" in self.config.features else None
-        kept = contract.support(values, self.settings, reals, self.config.order)
+        spared = self._spared().gather(1, order) if "xtc_spared" in self.config.features else None
+        kept = contract.support(values, self.settings, reals, self.config.order, spared)
         return torch.empty_like(kept).scatter_(1, order, kept)
+
+    def _spared(self) -> Tensor:
+        spared = torch.zeros_like(self.edited, dtype=torch.bool)
+        for row, request in self.requests.items():
+            if request.uses(Uses.SPARED):
+                spared[row, request.ids("spared")] = True
+        return spared
 
     @cached_property
     def processed(self) -> Tensor:

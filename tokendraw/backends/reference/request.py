@@ -42,8 +42,13 @@ class Request:
     def sequences(self, name: str, count: int) -> list[list[int]]:
         return [stored[stored >= 0][::-1].tolist() for stored in self.stored(name)[:count]]
 
-    def ends_with(self, tokens: list[int]) -> bool:
-        return not tokens or self.history[-len(tokens) :] == tokens
+    def ids(self, name: str) -> list[int]:
+        return [token for token in self.stored(name).tolist() if token >= 0]
+
+    def ends_with(self, tokens: list[int], ignoring: int = 0) -> bool:
+        """Whether the history does, but for its latest `ignoring` tokens."""
+        end = len(self.history) - ignoring
+        return self.history[max(end - len(tokens), 0) : end] == tokens
 
     def repeat_length(self, position: int, start: int, most: int) -> int:
         """How far the tokens from `start` to `position` end as the whole history does."""

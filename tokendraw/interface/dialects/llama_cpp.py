@@ -20,6 +20,7 @@ from .dialect import (
 
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 _DEFAULT_BREAKERS = {"\n", ":", '"', "*"}
+_BREAKERS = ("dry_breaker_ids", "dry_breaker_sequences")
 
 # The default chain, in order. For each stage: its letter and names, and the settings that start it.
 _CHAIN = {
@@ -82,13 +83,14 @@ def _read_logprobs(body: Json) -> int | None:
 
 
 def _check_breakers(breakers: Any, settings: Reading) -> None:
-    """The caller's `dry_breaker_ids` stand for the default breakers."""
+    """The caller's own breakers stand for the default breakers."""
     is_default = isinstance(breakers, list) and set(map(str, breakers)) == _DEFAULT_BREAKERS
     if breakers == []:
-        settings.turn_off("dry_breaker_ids")
-    elif not (is_default and settings.get("dry_breaker_ids")):
+        settings.turn_off(*_BREAKERS)
+    elif not (is_default and settings.is_on(*_BREAKERS)):
         raise ValueError(
-            "dry_sequence_breakers are text; take them out, and pass their ids as dry_breaker_ids"
+            "dry_sequence_breakers are text; take them out, and pass their ids as dry_breaker_ids "
+            "or dry_breaker_sequences"
         )
 
 
@@ -115,8 +117,13 @@ def _finish(body: Json, options: Json, settings: Reading) -> None:
         settings["thinking_budget"] = settings.check(
             "thinking_budget", budget, "thinking_budget_tokens"
         )
-    if settings.get("thinking_budget") is not None and options.get("reasoning_budget_message"):
-        raise ValueError("reasoning_budget_message is a sampling option that tokendraw lacks")
+    if options.get("reasoning_budget_message") == "":
+        settings.turn_off("thinking_message_ids")
+    elif settings.get("thinking_budget") is not None and options.get("reasoning_budget_message"):
+        raise ValueError(
+            "reasoning_budget_message is text; take it out, and pass its ids as "
+            "thinking_message_ids"
+        )
     if (count := _read_logprobs(body)) is not None:
         settings["logprobs"] = count
         if options.get("post_sampling_probs"):

@@ -76,6 +76,31 @@ def test_a_thinking_budget_counts_from_the_latest_start_marker(subject):
     assert engine.advance(slots, [9, 0, 0]) == [0, 0, 3]
 
 
+def test_a_thinking_message_is_forced_ahead_of_the_end_marker(subject):
+    engine = Engine(subject, needs=["thinking_message"])
+    thinking = {"thinking_start_ids": [10], "thinking_end_ids": [11], "thinking_budget": 4}
+    slots = [
+        engine.add([10], output, temperature=0, thinking_message_ids=message, **thinking)
+        for output, message in (([5] * 3, [7, 8]), ([5, 5, 11], [7, 8]), ([5] * 3, []))
+    ]
+    spent, ended, silent = zip(*(engine.advance(slots, [9, 0]) for _ in range(5)), strict=True)
+    assert (spent, ended, silent) == ((0, 7, 8, 11, 0), (0,) * 5, (0, 11, 0, 0, 0))
+
+
+def test_the_longest_thinking_message_goes_on_from_what_is_written(subject):
+    engine, message = Engine(subject, needs=["thinking_message"]), [7] * 95 + [8]
+    end = list(range(20, 52))
+    closing, thinking = message + end, _THINKING | {"thinking_end_ids": end, "temperature": 0}
+    written = [0, 70, 95, 96, 127]
+    slots = [
+        engine.add([1, 2, 5, 5], closing[:done], thinking_message_ids=message, **thinking)
+        for done in written
+    ]
+    assert engine.advance(slots, [9, 0]) == [closing[done] for done in written]
+    engine.remove(slots)
+    assert engine.advance([engine.add([1, 2, 5, 5], **thinking)], [9, 0]) == [20]
+
+
 def test_a_reused_slot_keeps_nothing_of_its_last_request(subject):
     engine = Engine(subject, needs=["penalties"])
     settings = {

@@ -65,6 +65,31 @@ def test_xtc_keeps_the_highest_id_among_equal_tokens(subject):
     Engine(subject).expect_kept(logits, {71, 5}, xtc_probability=1, xtc_threshold=0.2)
 
 
+def test_xtc_drops_nothing_where_it_would_drop_a_spared_token(subject):
+    engine, xtc = Engine(subject, needs=["xtc_spared"]), {"xtc_probability": 1}
+    logits = [log(share) for share in (0.8, 0.15, 0.03, 0.02)]
+    engine.expect_kept(logits, {0, 1, 2, 3}, xtc_spared_ids=[0], **xtc)
+    engine.expect_kept(logits, {1, 2, 3}, **xtc)  # in the same slot
+    xtc["xtc_threshold"] = 0.14
+    engine.expect_kept(_LOGITS, set(_LOGITS), xtc_spared_ids=[3, *range(4, 67)], **xtc)
+    engine.expect_kept(_LOGITS, {64, 202, 0}, xtc_spared_ids=[64, 0, 1], **xtc)
+
+
+def test_xtc_spares_only_a_token_that_edits_and_earlier_filters_have_left(subject):
+    engine = Engine(subject, needs=["xtc_spared", "constraints"])
+    xtc = {"xtc_probability": 1, "xtc_threshold": 0.14, "xtc_spared_ids": [130]}
+    engine.expect_kept(_LOGITS, {202, 0}, banned_token_ids=[130], **xtc)
+    flat = {130: log(0.3)} | dict.fromkeys(range(5), log(0.14))
+    engine.expect_kept(flat, {4}, typical_p=0.5, **xtc)  # which leaves the five equals
+
+
+def test_xtc_tells_a_spared_token_from_its_equals(subject):
+    engine, logits = Engine(subject, needs=["xtc_spared"]), {1: 0, 70: 0, 71: 0, 5: -2}
+    xtc = {"xtc_probability": 1, "xtc_threshold": 0.2}
+    engine.expect_kept(logits, set(logits), xtc_spared_ids=[70], **xtc)
+    engine.expect_kept(logits, {71, 5}, xtc_spared_ids=[71], **xtc)
+
+
 def test_xtc_has_a_coin_of_its_own(subject):
     engine, seeds = Engine(subject), range(subject.size(64, emulated=4))
     settings = {"xtc_probability": 0.5, "xtc_threshold": 1e-12}

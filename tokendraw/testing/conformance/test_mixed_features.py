@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ... import BackendError, RequestTable, SamplingParams, Watermark
-from ...interface.features import FEATURES, LIBRARY_FEATURES
+from ...interface.features import EXTENSIONS, FEATURES, LIBRARY_FEATURES
 from .. import recipes
 from ..engine import Engine
 from ..judge import Judge, parts
@@ -110,7 +110,7 @@ def test_asking_for_logprobs_or_masks_changes_no_token(subject):
 
 
 def test_a_feature_that_the_backend_does_not_declare_is_refused_at_creation(subject):
-    undeclared = set(FEATURES) - {*subject.target.record.features, *LIBRARY_FEATURES}
+    undeclared = {*FEATURES, *EXTENSIONS} - {*subject.target.record.features, *LIBRARY_FEATURES}
     if not undeclared:
         pytest.skip(f"{subject.name} declares every feature")
     implying = {

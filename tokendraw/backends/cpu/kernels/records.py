@@ -74,6 +74,9 @@ class State:
     markers: Int32s
     breakers: Int64s
     dry_penalties: Float32s
+    closing: Int32s
+    breaker_sequences: Int32s
+    spared: Int32s
     vocab_size: int
     groups: int
     max_history: int

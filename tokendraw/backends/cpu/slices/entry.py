@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ....interface.keys import NOTHING
+from ....interface.keys import LAST_FINITE, NOTHING
 from ....interface.noise import Purpose
 from ..kernels.mass import level, softmax_at
 from ..kernels.noise import noise_keys, noise_of
@@ -16,7 +16,7 @@ from ..stages.watermark import marked_noise, marked_stream
 from .lists import join, list_likeliest, narrow
 from .logprobs import describe, report
 from .reading import enter, scan_slice
-from .records import Operation, Task, as_task, from_key, to_key
+from .records import Operation, Task, as_held, as_task, from_key, to_key
 from .search import cut_ties, tally
 from .totals import weigh
 
@@ -46,12 +46,23 @@ def run_task(thread: int, call_address: int, task_address: int) -> None:
             cut_ties(call.rows, draw, task)
         elif operation == Operation.WEIGH.value:
             weigh(draw, task)
+        elif operation == Operation.KEYS_OF.value:
+            _keys_of(draw, task)
         elif operation == Operation.DESCRIBE.value:
             describe(call, draw, task)
         elif operation == Operation.REPORT.value:
             report(call, draw, task)
         else:
             task.out[index] = _race(call, draw, task)
+
+
+@merged
+def _keys_of(draw: Draw, task: Task) -> None:
+    held, cutoff = as_held(draw.raw.logits), from_key(LAST_FINITE)
+    for place in range(draw.index * task.width, (draw.index + 1) * task.width):
+        token, task.out[place] = int(np.int64(task.ids[place])), NOTHING
+        if not held.failure and held.start <= token < held.stop:
+            task.out[place] = to_key(kept_logit(draw.unfiltered, cutoff, token), token)
 
 
 @merged

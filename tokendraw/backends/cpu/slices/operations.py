@@ -113,6 +113,11 @@ class CpuSlice:
         self._run(Operation.WEIGH, thorough=thorough, **places)
         return out
 
+    def keys_of(self, ids: Tensor) -> Tensor:
+        out = self._empty(ids.shape[1])
+        self._run(Operation.KEYS_OF, ids=data(ids), out=data(out), width=ids.shape[1])
+        return out
+
     def race(self, window: Tensor) -> Tensor:
         out = self._empty()
         self._run(Operation.RACE, window=data(window), out=data(out))

@@ -20,6 +20,7 @@ class Operation(IntEnum):
     TALLY = auto()
     CUT_TIES = auto()
     WEIGH = auto()
+    KEYS_OF = auto()
     RACE = auto()
     DESCRIBE = auto()
     REPORT = auto()
@@ -46,6 +47,7 @@ class Task:
     column_bytes: int
     window: Int64s
     given: Int64s
+    ids: Int32s
     out: Int64s
     width: int  # of a list
     ranks: int

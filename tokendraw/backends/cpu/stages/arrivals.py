@@ -3,7 +3,14 @@
 import numpy as np
 
 from ....interface.admission import Word
-from ....interface.limits import GROUP, MAX_MATCH, MAX_SEQUENCE
+from ....interface.limits import (
+    GROUP,
+    MAX_BREAKER_SEQUENCES,
+    MAX_CLOSING,
+    MAX_MATCH,
+    MAX_SEQUENCE,
+    MAX_SPARED,
+)
 from ....interface.state import COUNT_MASK, MAX_RAISED, Integer, Real, Uses
 from ..kernels.records import State
 from ..simd.lanes import full, store
@@ -11,6 +18,7 @@ from ..simd.native import Pointer, address_of, advance, compiled, pointer
 from ..simd.structs import Int32s, Int64s, caster, struct
 
 _REALS, _INTEGERS = len(Real), len(Integer)
+_BREAKER_WORDS = MAX_BREAKER_SEQUENCES * MAX_SEQUENCE
 
 
 @struct
@@ -91,6 +99,9 @@ def _write_rows(record: Pointer, state: State, slot: int) -> None:
         (Word.RAISED.value, address_of(state.raised), MAX_RAISED),
         (Word.SEQUENCES.value, address_of(state.sequences), state.max_sequences * MAX_SEQUENCE),
         (Word.MARKERS.value, address_of(state.markers), 2 * MAX_SEQUENCE),
+        (Word.CLOSING.value, address_of(state.closing), MAX_CLOSING),
+        (Word.BREAKER_SEQUENCES.value, address_of(state.breaker_sequences), _BREAKER_WORDS),
+        (Word.SPARED.value, address_of(state.spared), MAX_SPARED),
         (Word.DRY_PENALTIES.value, address_of(state.dry_penalties), MAX_MATCH + 1),
         (Word.HISTORY.value, address_of(state.history), state.max_history + 1),
         (Word.SPILLS.value, address_of(state.spills), 2 * state.max_spills),

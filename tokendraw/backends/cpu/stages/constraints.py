@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ....interface.limits import GROUP, MAX_SEQUENCE
+from ....interface.limits import GROUP, MAX_CLOSING, MAX_SEQUENCE
 from ....interface.state import Integer, Uses
 from ..kernels.records import NO_TOKEN, Call, Draw, History, as_call, as_draw
 from ..simd.native import Pointer, address_of, advance, compiled, inlined, pointer
-from .history import next_echo, next_place, repeat_length, token_at
+from .history import next_echo, next_place, precedes, repeat_length, stored_length, token_at
 
 
 def constrain(call_address: int, draw_address: int) -> int:
@@ -19,7 +19,9 @@ def constrain(call_address: int, draw_address: int) -> int:
         sequence = advance(
             state.sequences, (draw.slot * state.max_sequences + index) * MAX_SEQUENCE
         )
-        if _precedes(history, advance(sequence, 1), _length(sequence) - 1, history.length):
+        if precedes(
+            history, advance(sequence, 1), stored_length(sequence, MAX_SEQUENCE) - 1, history.length
+        ):
             _ban(banned, int(np.int64(sequence[0])))
     if integers[Integer.NGRAM_SIZE.value]:
         _ban_ngrams(draw)
@@ -28,8 +30,7 @@ def constrain(call_address: int, draw_address: int) -> int:
         if not (address_of(call.grammar) and _grammar_must_stop(call, draw, stops)):
             _ban_all(banned, stops, state.groups)
     if draw.uses & Uses.THINKING.value and draw.edits.forced == NO_TOKEN:
-        start = advance(state.markers, draw.slot * 2 * MAX_SEQUENCE)
-        draw.edits.forced = _forced_by_budget(draw, start, advance(start, MAX_SEQUENCE))
+        draw.edits.forced = _forced_by_budget(call, draw)
     return 0
 
 
@@ -74,46 +75,32 @@ def _ban_ngrams(draw: Draw) -> None:
 
 
 @compiled
-def _length(backwards: Pointer) -> int:
-    length = 0
-    while length < MAX_SEQUENCE and backwards[length] >= 0:
-        length += 1
-    return length
-
-
-@compiled
-def _precedes(history: History, backwards: Pointer, length: int, position: int) -> bool:
-    """Whether the first `length` tokens of `backwards` lead back from `position`."""
-    matched = 0
-    while matched < min(length, position):
-        if token_at(history, position - 1 - matched) != backwards[matched]:
-            break
-        matched += 1
-    return matched == length
-
-
-@compiled
 def _last_place(history: History, marker: Pointer) -> int:
     """Where the marker last begins, or -1."""
-    length, found, last_token = _length(marker), -1, int(np.int64(marker[0]))
+    length, found, last_token = stored_length(marker, MAX_SEQUENCE), -1, int(np.int64(marker[0]))
     end = next_place(history, last_token, length - 1) + 1
     while end <= history.length:
-        if _precedes(history, marker, length, end):
+        if precedes(history, marker, length, end):
             found = end - length
         end = next_place(history, last_token, end) + 1
     return found
 
 
 @inlined
-def _forced_by_budget(draw: Draw, start: Pointer, end: Pointer) -> int:
+def _forced_by_budget(call: Call, draw: Draw) -> int:
+    start = advance(call.state.markers, draw.slot * 2 * MAX_SEQUENCE)
+    end = advance(start, MAX_SEQUENCE)
     history, opened = draw.history, _last_place(draw.history, start)
-    thought = history.length - opened - _length(start)
+    thought = history.length - opened - stored_length(start, MAX_SEQUENCE)
     if thought < draw.integers[Integer.THINKING_BUDGET.value] or opened <= _last_place(
         history, end
     ):
         return NO_TOKEN
-    length = _length(end)
+    closing, length = end, stored_length(end, MAX_SEQUENCE)
+    if draw.uses & Uses.CLOSING.value:
+        closing = advance(call.state.closing, draw.slot * MAX_CLOSING)
+        length = stored_length(closing, MAX_CLOSING)
     for left in range(1, length):
-        if _precedes(history, advance(end, left), length - left, history.length):
-            return end[left - 1]
-    return end[length - 1]
+        if precedes(history, advance(closing, left), length - left, history.length):
+            return closing[left - 1]
+    return closing[length - 1]

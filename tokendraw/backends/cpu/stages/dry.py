@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ....interface.limits import GROUP, MAX_MATCH
-from ....interface.state import Integer
-from ..kernels.records import as_call, as_draw
+from ....interface.limits import GROUP, MAX_BREAKER_SEQUENCES, MAX_MATCH, MAX_SEQUENCE
+from ....interface.state import Integer, Uses
+from ..kernels.records import History, as_call, as_draw
 from ..simd.lanes import full, store
 from ..simd.native import Pointer, advance, inlined
 from .edits import REPEATED
-from .history import next_echo, repeat_length, token_at
+from .history import next_echo, precedes, repeat_length, stored_length, token_at
 
 
 def find_repeats(call_address: int, draw_address: int) -> int:
@@ -21,6 +21,9 @@ def find_repeats(call_address: int, draw_address: int) -> int:
         if _breaks(breakers, token_at(history, history.length - 1 - since_breaker)):
             most = since_breaker
             break
+    if draw.uses & Uses.BREAKER_SEQUENCES.value:
+        first = draw.slot * MAX_BREAKER_SEQUENCES * MAX_SEQUENCE
+        most = _since_sequences(history, advance(state.breaker_sequences, first), most)
     start = max(0, history.length - draw.integers[Integer.DRY_WINDOW.value])
     position = next_echo(history, start)
     while most and position < history.length:
@@ -33,6 +36,21 @@ def find_repeats(call_address: int, draw_address: int) -> int:
             edits.repeats[token] = max(edits.repeats[token], length)
         position = next_echo(history, position)
     return 0
+
+
+@inlined
+def _since_sequences(history: History, sequences: Pointer, most: int) -> int:
+    """How many tokens follow the latest of these breakers, up to `most`."""
+    for index in range(MAX_BREAKER_SEQUENCES):
+        sequence = advance(sequences, index * MAX_SEQUENCE)
+        length = stored_length(sequence, MAX_SEQUENCE)
+        if not length:
+            break
+        for since in range(most):
+            if precedes(history, sequence, length, history.length - since):
+                most = since
+                break
+    return most
 
 
 @inlined

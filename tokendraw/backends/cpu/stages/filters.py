@@ -8,16 +8,17 @@ import math
 
 import numpy as np
 
-from ....interface.limits import GROUP
+from ....interface.limits import GROUP, MAX_SPARED
 from ....interface.orders import Stage
-from ....interface.state import Real
+from ....interface.state import Real, Uses
 from ..kernels.cutoffs import level_cutoff
 from ..kernels.mass import softmax_at
-from ..kernels.records import Draw, Row, as_draw, as_row
+from ..kernels.records import Call, Draw, Row, as_call, as_draw, as_row
 from ..kernels.row import ALL_TIES, Cutoff, kept, live_groups, nth_tie, open_group, peak_logit
 from ..simd.lanes import convert, highest, load, lowest, real_total, store, where
 from ..simd.native import compiled, inlined, invoke
 from ..simd.predicates import count, true_lanes
+from .lookup import kept_logit
 from .moments import moments
 from .support import narrow
 from .typical import typical_range
@@ -46,7 +47,9 @@ def apply_filter(call_address: int, draw_address: int) -> int:
         if least <= 0:
             likely = level_cutoff(softmax, least)
             logit, token = last_kept(row, likely if likely.logit > cutoff.logit else cutoff)
-            drop_head(draw, Cutoff(logit, token - 1))
+            head = Cutoff(logit, token - 1)
+            if not _has_spared(as_call(call_address), draw, head):
+                drop_head(draw, head)
     else:
         least = math.log(np.float64(reals[Real.EPSILON_CUTOFF.value]))
         if stage == Stage.ETA_CUTOFF.value:
@@ -55,6 +58,16 @@ def apply_filter(call_address: int, draw_address: int) -> int:
         least += log_total
         narrow(draw, level_cutoff(softmax, least) if least <= 0 else Cutoff(draw.peak, draw.first))
     return 0
+
+
+@inlined
+def _has_spared(call: Call, draw: Draw, head: Cutoff) -> bool:
+    for place in range(MAX_SPARED if draw.uses & Uses.SPARED.value else 0):
+        token = int(np.int64(call.state.spared[draw.slot * MAX_SPARED + place]))
+        reaches = token >= 0 and draw.row.maxima[token // GROUP] >= head.logit
+        if reaches and kept_logit(draw.row, head, token) > -np.inf:
+            return True
+    return False
 
 
 @inlined

@@ -3,7 +3,7 @@
 from ....interface.limits import GROUP
 from ..kernels.records import History
 from ..simd.lanes import load
-from ..simd.native import compiled
+from ..simd.native import Pointer, compiled
 from ..simd.predicates import true_lanes
 
 
@@ -43,3 +43,22 @@ def repeat_length(history: History, position: int, start: int, most: int) -> int
         if token_at(history, position - 1 - length) != latest or latest < 0:
             return length
     return most
+
+
+@compiled
+def stored_length(backwards: Pointer, width: int) -> int:
+    length = 0
+    while length < width and backwards[length] >= 0:
+        length += 1
+    return length
+
+
+@compiled
+def precedes(history: History, backwards: Pointer, length: int, position: int) -> bool:
+    """Whether the first `length` tokens of `backwards` lead back from `position`."""
+    matched = 0
+    while matched < min(length, position):
+        if token_at(history, position - 1 - matched) != backwards[matched]:
+            break
+        matched += 1
+    return matched == length

@@ -10,9 +10,12 @@ from .base.constants import (
     COUNT_MASK,
     GROUP,
     INTEGER,
+    MAX_BREAKER_SEQUENCES,
+    MAX_CLOSING,
     MAX_MATCH,
     MAX_RAISED,
     MAX_SEQUENCE,
+    MAX_SPARED,
     REAL,
     USES,
     WORD,
@@ -140,6 +143,10 @@ def _write_rows(record: tl.tensor, slot: tl.tensor, groups: tl.tensor, state: St
     _copy(record, WORD.RAISED, state.raised + slot * MAX_RAISED)
     _copy(record, WORD.SEQUENCES, state.sequences + slot * state.max_sequences * MAX_SEQUENCE)
     _copy(record, WORD.MARKERS, state.markers + slot * 2 * MAX_SEQUENCE)
+    _copy(record, WORD.CLOSING, state.closing + slot * MAX_CLOSING)
+    longer = state.breaker_sequences + slot * MAX_BREAKER_SEQUENCES * MAX_SEQUENCE
+    _copy(record, WORD.BREAKER_SEQUENCES, longer)
+    _copy(record, WORD.SPARED, state.spared + slot * MAX_SPARED)
     _copy(record, WORD.DRY_PENALTIES, _words(state.dry_penalties) + slot * (MAX_MATCH + 1))
     _copy(record, WORD.HISTORY, state.history + slot * (state.max_history + 1))
     _copy(record, WORD.SPILLS, state.spills + slot * 2 * state.max_spills)

@@ -8,7 +8,18 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ....interface import prf
 from .base.arguments import FORCED, GRAMMAR, SKIP, FeatureBuffers, Int, OptionalInputs, Rows, State
-from .base.constants import GROUP, INTEGER, MAX_MATCH, MAX_SEQUENCE, PREPARED, PURPOSE, REAL, USES
+from .base.constants import (
+    GROUP,
+    INTEGER,
+    MAX_BREAKER_SEQUENCES,
+    MAX_CLOSING,
+    MAX_MATCH,
+    MAX_SEQUENCE,
+    PREPARED,
+    PURPOSE,
+    REAL,
+    USES,
+)
 from .base.primitives import false, i32, tokens_of
 from .rows.history import History, load_history, token_at
 from .rows.noise import coin
@@ -65,10 +76,8 @@ def prepare_kernel(
         )
         forced = tl.load(optional.forced + index, (optional.given & FORCED) != 0, -1).to(tl.int32)
         if SPEC.constraints and (forced < 0) & ((settings.uses & USES.THINKING) != 0):
-            markers = state.markers + settings.slot * 2 * MAX_SEQUENCE
-            forced = _forced_by_budget(
-                history, markers, tl.load(integers + INTEGER.THINKING_BUDGET), SPEC
-            )
+            budget = tl.load(integers + INTEGER.THINKING_BUDGET)
+            forced = _forced_by_budget(history, settings, budget, state, SPEC)
         tl.store(prepared + PREPARED.FORCED, forced)
     if SPEC.dry and (settings.uses & USES.DRY) != 0:
         _clear_dry(
@@ -80,6 +89,8 @@ def prepare_kernel(
             tl.where((latest < 0) | _is_breaker(latest, settings, groups, state), back, MAX_MATCH),
             0,
         )
+        if SPEC.dry_sequences and (settings.uses & USES.BREAKER_SEQUENCES) != 0:
+            dry = tl.minimum(dry, _since_breaker_sequences(history, settings, state, SPEC))
         dry_start = tl.maximum(history.length - tl.load(integers + INTEGER.DRY_WINDOW), 0)
     watermarked = false()
     if SPEC.watermark:
@@ -217,6 +228,28 @@ def _is_breaker(token: tl.tensor, settings: Settings, groups: tl.tensor, state: 
 
 
 @triton.jit
+def _since_breaker_sequences(
+    history: History, settings: Settings, state: State, SPEC: tl.constexpr
+) -> tl.tensor:
+    """How many tokens follow the latest one. All are tried at every age, from their ends back."""
+    entry, age = tl.arange(0, MAX_BREAKER_SEQUENCES), tl.arange(0, MAX_MATCH)
+    stored = (
+        state.breaker_sequences + (settings.slot * MAX_BREAKER_SEQUENCES + entry) * MAX_SEQUENCE
+    )
+    filled = entry < tl.min(tl.where(tl.load(stored) < 0, entry, MAX_BREAKER_SEQUENCES), 0)
+    since = tl.where(filled[:, None], age[None, :], MAX_MATCH)
+    back, matching = i32(0), i32(1) != 0
+    while matching:
+        due = tl.load(stored + back)[:, None]
+        token = token_at(history, history.length - 1 - back - age, SPEC)[None, :]
+        since = tl.where((due < 0) | (due == token), since, MAX_MATCH)
+        back += 1
+        unfinished = tl.min(tl.where(due < 0, MAX_MATCH, since)) < MAX_MATCH
+        matching = unfinished & (back < MAX_SEQUENCE)
+    return tl.min(since)
+
+
+@triton.jit
 def _clear_dry(dry_flags: tl.tensor, dry_amounts: tl.tensor, groups: tl.tensor) -> None:
     """Zero what this row's last use of DRY left."""
     for start in range(0, groups, 256):
@@ -294,25 +327,45 @@ def _last_place(
 
 
 @triton.jit
+def _stored_length(backwards: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    return tl.sum((tl.load(backwards + tl.arange(0, WIDTH)) >= 0).to(tl.int32), 0)
+
+
+@triton.jit
 def _forced_by_budget(
-    history: History, markers: tl.tensor, budget: tl.tensor, SPEC: tl.constexpr
+    history: History, settings: Settings, budget: tl.tensor, state: State, SPEC: tl.constexpr
 ) -> tl.tensor:
-    opening, closing, place = markers, markers + MAX_SEQUENCE, tl.arange(0, MAX_SEQUENCE)
-    opening_size = tl.sum((tl.load(opening + place) >= 0).to(tl.int32), 0)
-    closing_size = tl.sum((tl.load(closing + place) >= 0).to(tl.int32), 0)
+    opening = state.markers + settings.slot * 2 * MAX_SEQUENCE
+    end = opening + MAX_SEQUENCE
+    opening_size = _stored_length(opening, MAX_SEQUENCE)
+    end_size = _stored_length(end, MAX_SEQUENCE)
     opened, closed, start = i32(-1), i32(-1), history.length
     while (start > 0) & (opened < 0) & (closed < 0):
         start -= _BLOCK
         opened = _last_place(history, opening, opening_size, start, SPEC)
-        closed = _last_place(history, closing, closing_size, start, SPEC)
+        closed = _last_place(history, end, end_size, start, SPEC)
     forced = i32(-1)
     if (opened > closed) & (history.length - opened - opening_size >= budget):
-        latest = token_at(history, history.length - 1 - place, SPEC)
-        for done in range(closing_size):  # the longest part already written has the last word
-            written = tl.load(closing + closing_size - done + place, place < done, 0)
-            if tl.max(((written != latest) & (place < done)).to(tl.int32), 0) == 0:
-                forced = tl.load(closing + closing_size - 1 - done)
+        if SPEC.thinking_message and (settings.uses & USES.CLOSING) != 0:
+            closing = state.closing + settings.slot * MAX_CLOSING
+            forced = _next_token(history, closing, MAX_CLOSING, SPEC)
+        else:
+            forced = _next_token(history, end, MAX_SEQUENCE, SPEC)
     return forced
+
+
+@triton.jit
+def _next_token(
+    history: History, backwards: tl.tensor, WIDTH: tl.constexpr, SPEC: tl.constexpr
+) -> tl.tensor:
+    """The token of a stored sequence that follows the longest part already written."""
+    size, place, token = _stored_length(backwards, WIDTH), tl.arange(0, WIDTH), i32(-1)
+    latest = token_at(history, history.length - 1 - place, SPEC)
+    for done in range(size):
+        written = tl.load(backwards + size - done + place, place < done, 0)
+        if tl.max(((written != latest) & (place < done)).to(tl.int32), 0) == 0:
+            token = tl.load(backwards + size - 1 - done)
+    return token
 
 
 @triton.jit

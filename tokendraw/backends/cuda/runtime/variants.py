@@ -26,7 +26,7 @@ from ..kernels.slices.logprobs import describe_kernel, report_kernel
 from ..kernels.slices.race import race_kernel
 from ..kernels.slices.reading import scan_kernel
 from ..kernels.slices.search import cut_ties_kernel, tally_kernel
-from ..kernels.slices.totals import weigh_kernel
+from ..kernels.slices.totals import keys_of_kernel, weigh_kernel
 from ..kernels.verify import accept_kernel, weigh_drafts_kernel
 from .fingerprint import fingerprint
 
@@ -46,6 +46,7 @@ KERNELS = {
     "slice_tally": tally_kernel,
     "slice_cut_ties": cut_ties_kernel,
     "slice_weigh": weigh_kernel,
+    "slice_keys_of": keys_of_kernel,
     "slice_race": race_kernel,
     "slice_describe": describe_kernel,
     "slice_report": report_kernel,

@@ -94,6 +94,9 @@ class State(NamedTuple):
     markers: Ints
     breakers: Ints
     dry_penalties: Floats
+    closing: Ints
+    breaker_sequences: Ints
+    spared: Ints
     max_history: Int
     max_spills: Int
     max_sequences: Int

@@ -43,9 +43,12 @@ class Spec:
     penalties: bool = False
     bias: bool = False
     constraints: bool = False
+    thinking_message: bool = False
     bans: bool = False  # or forced tokens: whatever the prepare kernel rules out
     dry: bool = False
+    dry_sequences: bool = False
     filters: bool = False
+    xtc_spared: bool = False
     mode: str = ""  # of logprobs: the source, and then the rest of a `LogprobsMode`
     as_vllm: bool = False
     logits: bool = False

@@ -8,9 +8,19 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..base.constants import INF, LARGEST, NO_ID, PURPOSE, SMALLEST_NORMAL, STAGE
-from ..base.order import Cut, Window, earlier, from_top, is_ahead
-from ..base.primitives import f32, i32, noinline, total
+from ..base.constants import (
+    ABSENT,
+    INF,
+    LARGEST,
+    MAX_SPARED,
+    NO_ID,
+    PURPOSE,
+    SMALLEST_NORMAL,
+    STAGE,
+    USES,
+)
+from ..base.order import Cut, Window, earlier, from_top, is_ahead, is_inside
+from ..base.primitives import f32, false, i32, noinline, total
 from ..base.softmax import Scale, least_logit, level, make_scale, weight
 from ..rows.noise import coin
 from ..rows.row import Row, load_maxima, load_summaries, logits_of
@@ -183,9 +193,21 @@ def _filter(
             known = i32(_UNKNOWN)
             if typical.active:
                 start, stop = _around(row, scale, window, center, chosen.last, SPEC)
-            else:  # XTC's last token, or the first that typical-p left
+            elif not _spares(stage, row, job, Window(start, chosen.last), SPEC):
+                # XTC's last token, or the first that typical-p left
                 start, first = chosen.last, chosen.last
     return Window(start, stop), first, mass, known
+
+
+@triton.jit
+def _spares(stage: tl.tensor, row: Row, job: Job, dropped: Window, SPEC: tl.constexpr) -> tl.tensor:
+    """Whether this is XTC, and a token that it spares is among those that it would drop."""
+    found = false()
+    if SPEC.xtc_spared and (stage == STAGE.XTC) & ((job.settings.uses & USES.SPARED) != 0):
+        token = tl.load(job.filters.spared + tl.arange(0, MAX_SPARED))
+        token = tl.where(token < 0, ABSENT, token)
+        found = tl.max(is_inside(logits_of(row, token, SPEC), token, dropped).to(tl.int32), 0) != 0
+    return found
 
 
 @triton.jit

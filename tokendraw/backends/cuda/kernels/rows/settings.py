@@ -18,7 +18,7 @@ from ..base.arguments import (
     Rows,
     State,
 )
-from ..base.constants import INTEGER, LARGEST, MAX_COUNTER, REAL, USES
+from ..base.constants import INTEGER, LARGEST, MAX_COUNTER, MAX_SPARED, REAL, USES
 from ..base.primitives import f32, i32
 
 LARGEST_SHORTLISTED_K = tl.constexpr(100)  # on a model's logits, its candidates fit the list
@@ -46,6 +46,7 @@ class Filters(NamedTuple):
     eta: tl.tensor
     xtc_probability: tl.tensor
     xtc_threshold: tl.tensor
+    spared: tl.tensor  # where the ids that XTC spares are, under SPEC.xtc_spared
 
 
 class Plan(NamedTuple):
@@ -101,7 +102,7 @@ def load_settings(index: tl.tensor, rows: Rows, state: State, SPEC: tl.constexpr
 @triton.jit
 def load_filters(settings: Settings, state: State, SPEC: tl.constexpr) -> Filters:
     temperature = f32(1.0) if SPEC.temperature_last else settings.temperature
-    filters = Filters(temperature, f32(0), f32(1), f32(0), f32(0), f32(0), f32(1))
+    filters = Filters(temperature, f32(0), f32(1), f32(0), f32(0), f32(0), f32(1), i32(0))
     if SPEC.filters:
         reals = state.reals + settings.slot * REAL.COUNT
         filters = Filters(
@@ -112,6 +113,7 @@ def load_filters(settings: Settings, state: State, SPEC: tl.constexpr) -> Filter
             tl.load(reals + REAL.ETA_CUTOFF),
             tl.load(reals + REAL.XTC_PROBABILITY),
             tl.load(reals + REAL.XTC_THRESHOLD),
+            state.spared + settings.slot * MAX_SPARED if SPEC.xtc_spared else i32(0),
         )
     return filters
 

@@ -1,4 +1,4 @@
-"""Sums over the slice's part of a window."""
+"""For the extra filters: sums over the slice's part of a window, and the keys of given ids."""
 
 import triton
 import triton.language as tl
@@ -6,12 +6,12 @@ import triton.language as tl
 from .....interface.slices import Total
 from ..base.arguments import FeatureBuffers, Logits, OptionalInputs, Rows, Scratch, State
 from ..base.compact import compact_groups, listed_groups
-from ..base.constants import INF, LARGEST, LN2
+from ..base.constants import ABSENT, INF, LARGEST, LN2, MAX_SPARED
 from ..base.order import in_window, reaches
 from ..base.primitives import group_sums, pack, to_fixed, tokens_of
 from ..base.softmax import level, make_scale
-from ..rows.row import fetch, load_maxima, values
-from .arguments import IS_INVALID, Part, Task
+from ..rows.row import fetch, load_maxima, logits_of, values
+from .arguments import IS_INVALID, NOTHING, Part, Task
 from .reading import load_window, open_slice
 
 _TOTALS = tl.constexpr(len(Total))
@@ -73,3 +73,24 @@ def weigh_kernel(
 @triton.jit
 def _store(place: tl.tensor, total: tl.tensor) -> None:
     tl.store(place, total.to(tl.int64, bitcast=True))
+
+
+@triton.jit
+def keys_of_kernel(
+    logits: Logits,
+    rows: Rows,
+    scratch: Scratch,
+    state: State,
+    optional: OptionalInputs,
+    buffers: FeatureBuffers,
+    part: Part,
+    task: Task,
+    SPEC: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64)
+    row, _ = open_slice(index, logits, rows, scratch, state, optional, buffers, part, SPEC)
+    place = index * MAX_SPARED + tl.arange(0, MAX_SPARED)
+    token = tl.load(task.given.to(tl.pointer_type(tl.int32)) + place)
+    own = (token >= part.start) & (token < part.stop)
+    token = tl.where(own, token, ABSENT)
+    tl.store(task.out + place, tl.where(own, pack(logits_of(row, token, SPEC), token), NOTHING))
