@@ -91,7 +91,7 @@ def draw_kernel(
             token = i32(-1)
             if late_edits:
                 token = draw_with_late_edits(index, row, job, raised, optional, reports, SPEC)
-            if token >= 0:
+            if (token >= 0) & (token < rows.vocab):
                 tl.store(results.tokens + index, token)
                 tl.store(results.statuses + index, STATUS.OK)
             else:

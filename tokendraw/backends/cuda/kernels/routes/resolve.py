@@ -106,8 +106,9 @@ def resolve(
         window = support.window
         if SPEC.logprobs and plan.logprobs >= 0:
             report_logprobs(index, row, job, support, token, optional, reports, SPEC)
-    tl.store(results.tokens + index, token)
-    tl.store(results.statuses + index, status)
+    found = token < row.vocab  # not if another stream has changed the logits since the scan
+    tl.store(results.tokens + index, tl.where(found, token, 0))
+    tl.store(results.statuses + index, tl.where(found, status, STATUS.INVALID))
     if SPEC.masks:
         report_mask(index, row, window, outputs.masks, SPEC)
 
