@@ -6,7 +6,7 @@ import torch
 import tokendraw
 from tokendraw import BackendError, SamplerConfig
 from tokendraw.backends.portable import support
-from tokendraw.interface.features import EXTENSIONS, FEATURES, LIBRARY_FEATURES
+from tokendraw.interface.features import CUSTOM_ORDERS, EXTENSIONS, FEATURES, LIBRARY_FEATURES
 from tokendraw.interface.orders import ORDERS, STAGE_BITS, Stage, pack_stages, stages_of
 from tokendraw.vocab_parallel import VocabParallelSampler
 
@@ -38,7 +38,7 @@ def test_a_stage_with_no_code_is_an_error(name, new_order):
         tokendraw.sample(torch.zeros(1, 9), order=new_order, backend=name)
 
 
-def test_portable_and_gaudi_refuse_it_as_they_are_imported(new_order):
+def test_portable_and_gaudi_refuse_it(new_order):
     with pytest.raises(BackendError, match="portable has no code for top_a"):
         support._runs(new_order)
 
@@ -51,4 +51,4 @@ def test_vocabulary_parallel_sampling_refuses_it(new_order):
 @pytest.mark.parametrize("name", ["reference", "portable", "cpu", "cuda", "gaudi"])
 def test_a_built_in_backend_names_every_feature_and_no_other(name):
     (record,) = (backend for backend in tokendraw.list_backends() if backend.name == name)
-    assert {*record.features, *LIBRARY_FEATURES} == {*FEATURES, *EXTENSIONS}
+    assert {*record.features, *LIBRARY_FEATURES} == {*FEATURES, *EXTENSIONS, CUSTOM_ORDERS}

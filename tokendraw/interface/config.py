@@ -7,8 +7,8 @@ import torch
 
 from . import limits
 from .checks import check_choice, check_integer, check_names
-from .features import IMPLIED, LOGPROBS_MODES
-from .orders import DEFAULT_ORDER, ORDERS
+from .features import CUSTOM_ORDERS, IMPLIED, LOGPROBS_MODES
+from .orders import DEFAULT_ORDER, Order, check_order
 from .watermark import Watermark
 
 LOGITS_DTYPES: tuple[torch.dtype, ...] = tuple(getattr(torch, name) for name in limits.DTYPE_NAMES)
@@ -41,7 +41,8 @@ class SamplerConfig:
             under "speculation" one more for each draft.
         dtypes: The dtypes that the logits may have. float32 is always added.
         features: The optional features in use. A backend that lacks one is refused.
-        order: Whose order of filters to follow: "vllm", "transformers" or "llama.cpp".
+        order: Whose order of filters to follow: "vllm", "transformers" or "llama.cpp"; or a list
+            of stages. Those that it leaves out still apply, in their places in "vllm".
         max_history: The longest prompt and output of a request whose settings look at them.
         max_banned_sequences: For one request, not counting those of a single token.
         logprobs_mode: Logprobs are of the model's logits ("raw"), of those after edits and
@@ -59,7 +60,7 @@ class SamplerConfig:
     max_rows: int = 0
     dtypes: Collection[torch.dtype] = LOGITS_DTYPES
     features: Collection[str] = ()
-    order: str = DEFAULT_ORDER
+    order: Order = DEFAULT_ORDER
     max_history: int = 32_768
     max_banned_sequences: int = 128
     logprobs_mode: str = "raw"
@@ -78,7 +79,7 @@ class SamplerConfig:
         ):
             raise ValueError(f"dtypes={self.dtypes!r} must be a list drawn from {LOGITS_DTYPES}")
         values["dtypes"] = tuple(d for d in LOGITS_DTYPES if d in (*self.dtypes, torch.float32))
-        check_choice("order", self.order, ORDERS)
+        values["order"] = check_order(self.order)
         check_choice("logprobs_mode", self.logprobs_mode, LOGPROBS_MODES)
         values["features"] = self._all_features()
         rows_each = self.max_drafts + 1 if "speculation" in self.features else 1
@@ -92,11 +93,13 @@ class SamplerConfig:
     def _all_features(self) -> tuple[str, ...]:
         features = set(check_names("features", self.features))
         features |= {needed for feature, needed in IMPLIED.items() if feature in features}
-        features.discard("vllm_logprobs")
+        features -= {"vllm_logprobs", CUSTOM_ORDERS}
         if "logprobs" in features and LOGPROBS_MODES[self.logprobs_mode].as_vllm:
             features.add("vllm_logprobs")
         if self.order != DEFAULT_ORDER:
             features.add("orders")
+        if not isinstance(self.order, str):
+            features.add(CUSTOM_ORDERS)
         if self.watermark is not None or "watermark" in features:
             if not isinstance(self.watermark, Watermark):
                 raise ValueError(

@@ -23,6 +23,8 @@ FEATURES = (
 # Each adds a setting to one of those. A backend must name it: one that declares all of FEATURES
 # may be older, and would ignore the setting.
 EXTENSIONS = {"thinking_message": "constraints", "dry_sequences": "dry", "xtc_spared": "filters"}
+# Implied by an order that has no name. A backend must name it too, or it could misread one.
+CUSTOM_ORDERS = "custom_orders"
 IMPLIED = {"entropy": "logprobs", "vllm_logprobs": "logprobs", "rejection": "speculation"}
 IMPLIED |= EXTENSIONS
 

@@ -1,8 +1,9 @@
 """The stages between a row's edits and its draw, and the orders that they come in."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum, auto
 
+from .checks import shown
 from .errors import BackendError
 
 
@@ -27,6 +28,8 @@ EXTRA_FILTERS = tuple(
     name for stage in Stage if (name := stage.name.lower()) not in (*CORE_FILTERS, "temperature")
 )
 
+Order = str | Sequence[str]  # in a config: a name from ORDERS, or a tuple of every stage
+
 DEFAULT_ORDER = "vllm"
 ORDERS = {
     "vllm": (
@@ -44,13 +47,53 @@ ORDERS = {
 }
 
 
-def temperature_first(order: str) -> bool:
-    """Whether the filters see the temperature. If not, it comes after them all."""
-    return ORDERS[order][0] == "temperature"
+def check_order(order: Order) -> Order:
+    """An order's name if it has one, and otherwise all its stages.
+
+    Listed stages share out the places that they have in the default order. The others stay put.
+    """
+    if isinstance(order, str) and order in ORDERS:
+        return order
+    default = ORDERS[DEFAULT_ORDER]
+    if not isinstance(order, list | tuple):
+        raise ValueError(
+            f"order={shown(order)} is not valid; give one of {tuple(ORDERS)}, or a list of stages"
+        )
+    for place, stage in enumerate(order):
+        if not isinstance(stage, str) or stage not in default:
+            raise ValueError(f"order lists {shown(stage)}, which is none of the stages {default}")
+        if stage in order[:place]:
+            raise ValueError(f"order lists {stage!r} twice; each stage runs once")
+    listed = iter(order)
+    stages = tuple(str(next(listed)) if stage in order else stage for stage in default)
+    return next((name for name in ORDERS if ORDERS[name] == stages), stages)
 
 
-def stages_of(order: str) -> tuple[Stage, ...]:
-    return tuple(Stage[name.upper()] for name in ORDERS[order])
+def names_of(order: Order) -> Sequence[str]:
+    return ORDERS[order] if isinstance(order, str) else order
+
+
+def precedes(order: Order, stage: str, other: str) -> bool:
+    names = names_of(order)
+    return names.index(stage) < names.index(other)
+
+
+def temperature_first(order: Order) -> bool:
+    """Whether all the filters see the temperature. In the other named orders, none does."""
+    return names_of(order)[0] == "temperature"
+
+
+def greedy_ignores_filters(order: Order) -> bool:
+    """Whether temperature 0, top-k 1 and top-p 0 act before any filter can drop the first token."""
+    return all(
+        precedes(order, greedy, dropping)
+        for greedy in ("temperature", "top_k", "top_p")
+        for dropping in ("typical_p", "xtc")
+    )
+
+
+def stages_of(order: Order) -> tuple[Stage, ...]:
+    return tuple(Stage[name.upper()] for name in names_of(order))
 
 
 def pack_stages(stages: Iterable[Stage]) -> int:
@@ -58,9 +101,9 @@ def pack_stages(stages: Iterable[Stage]) -> int:
     return sum(stage << STAGE_BITS * place for place, stage in enumerate(stages))
 
 
-def check_handled(backend: str, order: str, handled: Collection[str]) -> None:
+def check_handled(backend: str, order: Order, handled: Collection[str]) -> None:
     """Raise `BackendError` if the order has a stage that is not named in `handled`."""
-    if lacking := [name for name in ORDERS[order] if name not in handled]:
+    if lacking := [name for name in names_of(order) if name not in handled]:
         raise BackendError(
             f"{backend} has no code for {', '.join(lacking)}, in the order {order!r}"
         )

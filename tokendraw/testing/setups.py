@@ -31,6 +31,19 @@ SETUPS: dict[str, dict[str, Any]] = {
         "logprobs_mode": "processed",
         "vocab_size": MEDIUM,
     },
+    "top-p first": {
+        "features": ("penalties", "bias", "logprobs"),
+        "order": ("temperature", "top_p", "top_k", "min_p"),
+        "vocab_size": MEDIUM,
+    },
+    "shuffled": {
+        "features": (*_REPORTS, "filters", "xtc_spared"),
+        "order": (
+            *("xtc", "top_p", "top_k", "eta_cutoff", "temperature"),
+            *("typical_p", "top_n_sigma", "min_p", "epsilon_cutoff"),
+        ),
+        "logprobs_mode": "processed",
+    },
     "marked": {
         "features": (*_EDITS, "filters", "speculation"),
         "watermark": Watermark(key=2**63 + 5, context_width=2, alpha=0.4, max_history=9),

@@ -9,14 +9,21 @@ from torch import Tensor
 from ..interface.batch import Batch
 from ..interface.config import SamplerConfig
 from ..interface.keys import NOTHING, last_within
-from ..interface.orders import CORE_FILTERS, ORDERS, Stage, check_handled, temperature_first
+from ..interface.orders import (
+    CORE_FILTERS,
+    Order,
+    Stage,
+    check_handled,
+    names_of,
+    temperature_first,
+)
 from ..interface.result import Status
 from ..interface.slices import Total
 from ..interface.state import Integer, Real, Uses
 from .routes import ByShortlist, Route
 
 
-def check_order(order: str) -> None:
+def check_order(order: Order) -> None:
     handled = ("temperature", *CORE_FILTERS, *vars(_ExtraFilters))
     check_handled("vocabulary-parallel sampling", order, handled)
 
@@ -24,7 +31,9 @@ def check_order(order: str) -> None:
 def apply_filters(route: Route, config: SamplerConfig, batch: Batch) -> None:
     """Every row goes through every filter of the config, so that the collectives never vary."""
     extra = _ExtraFilters(route, config, batch) if "filters" in config.features else None
-    names = [n for n in ORDERS[config.order] if n in CORE_FILTERS or (extra and n != "temperature")]
+    names = [
+        n for n in names_of(config.order) if n in CORE_FILTERS or (extra and n != "temperature")
+    ]
     for core, run in groupby(names, CORE_FILTERS.__contains__):
         if core:
             route.narrow([Stage[name.upper()] for name in run])

@@ -30,7 +30,9 @@ from .ranks import RankError, Ranks, Traffic
 from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
 
-_REFUSED = frozenset({"masks", "processors", "rejection", "speculation", "vllm_logprobs"})
+_REFUSED = frozenset(
+    {"custom_orders", "masks", "processors", "rejection", "speculation", "vllm_logprobs"}
+)
 _HOST = torch.device("cpu")
 _SHIFTS = frozenset({"penalties", "bias", "dry"})
 _BITS_IN_FLOAT32 = {torch.bfloat16: 16, torch.float16: 19, torch.float32: 32}

@@ -26,7 +26,7 @@ _INSTALL = "run: pip install --upgrade 'numba>={}.{}'".format(*_OLDEST_NUMBA)
 
 _FEATURES = (
     *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
-    *("thinking_message", "dry_sequences", "xtc_spared"),
+    *("thinking_message", "dry_sequences", "xtc_spared", "custom_orders"),
     *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
 )
 

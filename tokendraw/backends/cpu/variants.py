@@ -13,7 +13,7 @@ import torch
 
 from ...interface.config import SamplerConfig, dtype_name
 from ...interface.features import EDIT_FEATURES, HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES
-from ...interface.orders import check_handled, pack_stages, stages_of
+from ...interface.orders import Order, check_handled, pack_stages, stages_of
 from .cache import compile_cached
 from .kernels.entry import sample_rows
 from .kernels.scan import FORMATS, reader_source
@@ -89,7 +89,7 @@ def _stages_for(listed: tuple[str, ...], logprobs_mode: str) -> list[str]:
 
 
 @cache
-def packed_order(order: str) -> int:
+def packed_order(order: Order) -> int:
     check_handled("cpu", order, HANDLED)
     return pack_stages(stages_of(order))
 

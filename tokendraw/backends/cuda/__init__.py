@@ -26,7 +26,7 @@ _OLDEST_TRITON = (3, 6)
 _OLDEST_CAPABILITY = (8, 0)
 _FEATURES = frozenset(
     {"penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"}
-    | {"thinking_message", "dry_sequences", "xtc_spared"}
+    | {"thinking_message", "dry_sequences", "xtc_spared", "custom_orders"}
     | {"logprobs", "vllm_logprobs", "entropy", "masks", "watermark"}
     | {"speculation", "rejection", "processors"}
 )

@@ -32,7 +32,7 @@ _DISTRIBUTION = "habana-torch-plugin"  # other distributions share the module's 
 
 _FEATURES = (
     *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
-    *("thinking_message", "dry_sequences", "xtc_spared"),
+    *("thinking_message", "dry_sequences", "xtc_spared", "custom_orders"),
     *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
 )
 

@@ -28,7 +28,7 @@ __getattr__ = lazy_names(__name__, {"Chunk": ".chunk", "PortableSampler": ".samp
 
 _FEATURES = (
     *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
-    *("thinking_message", "dry_sequences", "xtc_spared"),
+    *("thinking_message", "dry_sequences", "xtc_spared", "custom_orders"),
     *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
 )
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...interface.config import SamplerConfig
 from ...interface.limits import MAX_MATCH
 from ...interface.options import RowOptions
-from ...interface.orders import temperature_first
+from ...interface.orders import greedy_ignores_filters
 from ...interface.rows import RowSettings
 from ...interface.state import Integer, Real, Uses
 from .history import uses
@@ -29,8 +29,7 @@ def read_needs(settings: RowSettings, options: RowOptions, config: SamplerConfig
     """Costs one read of a few integers from the device. The batch must have a row."""
     live = ~(settings.padding | settings.invalid)
     draws = live & ~is_greedy(settings)
-    # Where temperature comes last, the filters decide which token a greedy row sees first.
-    filtered = draws if temperature_first(config.order) else live
+    filtered = draws if greedy_ignores_filters(config.order) else live
     asked = {"noise": draws, "truncate": filtered}
     for rows, columns in (
         (filtered, _filters(settings, options, config)),

@@ -1,13 +1,21 @@
 """Takes a chunk through the filters, in the config's order."""
 
 from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
 from ...interface.noise import Purpose
-from ...interface.orders import CORE_FILTERS, ORDERS, check_handled, temperature_first
+from ...interface.orders import (
+    CORE_FILTERS,
+    Order,
+    check_handled,
+    greedy_ignores_filters,
+    names_of,
+    temperature_first,
+)
 from ...interface.rows import RowSettings
 from .chunk import Chunk
 from .extra_filters import keep_epsilon, keep_eta, keep_top_n_sigma, keep_xtc, spare
@@ -20,11 +28,12 @@ _HANDLED = ("temperature", *CORE_FILTERS, "typical_p", "xtc", *_PLAIN)
 _SEE_THE_SUPPORT = ("filters", "orders", "masks", "logprobs", "rejection")
 
 
-def _runs(order: str) -> tuple[tuple[str, ...], ...]:
+@cache
+def _runs(order: Order) -> tuple[tuple[str, ...], ...]:
     """The stages of an order, with those together that one call of `truncate` can take."""
     check_handled("portable", order, _HANDLED)
     runs: list[tuple[str, ...]] = []
-    for stage in ORDERS[order]:
+    for stage in names_of(order):
         last = runs[-1][-1] if runs else None
         if last in CORE_FILTERS and stage in CORE_FILTERS[CORE_FILTERS.index(last) :]:
             runs[-1] += (stage,)
@@ -33,20 +42,21 @@ def _runs(order: str) -> tuple[tuple[str, ...], ...]:
     return tuple(runs)
 
 
-_RUNS = {order: _runs(order) for order in ORDERS}
-
-
 def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk: Chunk) -> Tensor:
     """Screened `logits`, with -inf at the tokens that cannot be drawn."""
     run, settings, reals = kernels.run, chunk.settings, chunk.options.reals
-    temperature_last = not temperature_first(config.order)
-    if temperature_last:
+    if not temperature_first(config.order):
         settings = run(at_unit_temperature, settings)
-    for stages in _RUNS[config.order]:
+    for stages in _runs(config.order):
         stage = stages[0]
-        if stage in CORE_FILTERS:
+        if stage == "temperature":
+            # If it leads, and no filter can change a greedy row, the core filters narrow those.
+            if settings is not chunk.settings or not greedy_ignores_filters(config.order):
+                logits = run(_narrow_cold_rows, logits, chunk.settings)
+            settings = chunk.settings
+        elif stage in CORE_FILTERS:
             part = chunk
-            if stages != CORE_FILTERS:
+            if stages != CORE_FILTERS or settings is not chunk.settings:
                 part = _with_only(stages, kernels, config, chunk, settings)
             if "truncate" in chunk.needs.steps:
                 logits = kernels.truncate(logits, part)
@@ -63,7 +73,7 @@ def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk:
             logits = kept
         else:
             logits = run(_PLAIN[stage], logits, settings, reals)
-    return run(_narrow_greedy_rows, logits, chunk.settings) if temperature_last else logits
+    return logits
 
 
 def _with_only(
@@ -85,6 +95,10 @@ def _with_only(
 def _turn_off(settings: RowSettings, names: tuple[str, ...], vocab_size: int) -> RowSettings:
     off = {"min_p": 0, "top_k": vocab_size, "top_p": 1}
     return settings._replace(**{n: torch.full_like(getattr(settings, n), off[n]) for n in names})
+
+
+def _narrow_cold_rows(logits: Tensor, settings: RowSettings) -> Tensor:
+    return keep_first(logits, settings.temperature == 0)
 
 
 def _narrow_greedy_rows(logits: Tensor, settings: RowSettings) -> Tensor:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _FEATURES = (
     *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
-    *("thinking_message", "dry_sequences", "xtc_spared"),
+    *("thinking_message", "dry_sequences", "xtc_spared", "custom_orders"),
     *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
     "processors",
 )

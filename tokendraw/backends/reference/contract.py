@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...interface.noise import Purpose, noise_keys, token_noise
-from ...interface.orders import CORE_FILTERS, DEFAULT_ORDER, ORDERS, check_handled
+from ...interface.orders import CORE_FILTERS, DEFAULT_ORDER, Order, check_handled, names_of
 from ...interface.result import Status
 from ...interface.rows import RowSettings
 from .filters import FILTERS, first_of, spare
@@ -40,7 +40,7 @@ def support(
     values: Tensor,
     rows: RowSettings,
     reals: Tensor | None = None,
-    order: str = DEFAULT_ORDER,
+    order: Order = DEFAULT_ORDER,
     spared: Tensor | None = None,
 ) -> Tensor:
     """Which of the ranked `values` pass every filter: always one run of them.
@@ -52,9 +52,9 @@ def support(
     extra = values if reals is None else reals.double()  # the core filters do not read it
     levels = levels_of(values, 1.0)
     kept = levels > -math.inf
-    for stage in ORDERS[order]:
+    for stage in names_of(order):
         if stage == "temperature":
-            levels = levels_of(values, rows.temperature)
+            levels = levels_of(values.where(kept, -math.inf), rows.temperature)
             kept = kept & (first_of(kept) | (rows.temperature > 0))
         elif stage in CORE_FILTERS or reals is not None:
             passed = FILTERS[stage](levels, kept, rows, extra)

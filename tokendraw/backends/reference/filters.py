@@ -20,6 +20,10 @@ def _logprobs(levels: Tensor, kept: Tensor) -> Tensor:
     return levels.where(kept, -math.inf).log_softmax(1)
 
 
+def _below_highest(levels: Tensor, kept: Tensor) -> Tensor:
+    return levels - levels.where(kept, -math.inf).amax(1, keepdim=True)
+
+
 def entropy(logprobs: Tensor) -> Tensor:
     return torch.special.entr(logprobs.exp()).sum(1, keepdim=True)
 
@@ -27,12 +31,11 @@ def entropy(logprobs: Tensor) -> Tensor:
 def _top_n_sigma(levels: Tensor, kept: Tensor, rows: RowSettings, reals: Tensor) -> Tensor:
     n, finite = reals[:, Real.TOP_N_SIGMA, None], levels.where(kept, math.nan)
     deviation = (finite - finite.nanmean(1, keepdim=True)).square().nanmean(1, keepdim=True).sqrt()
-    return (levels >= -n * deviation) | (n == 0)
+    return (_below_highest(levels, kept) >= -n * deviation) | (n == 0)
 
 
 def _min_p(levels: Tensor, kept: Tensor, rows: RowSettings, reals: Tensor) -> Tensor:
-    highest = levels.where(kept, -math.inf).amax(1, keepdim=True)
-    return levels - highest >= rows.min_p.double().log()
+    return _below_highest(levels, kept) >= rows.min_p.double().log()
 
 
 def _top_k(levels: Tensor, kept: Tensor, rows: RowSettings, reals: Tensor) -> Tensor:

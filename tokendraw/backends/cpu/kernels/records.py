@@ -228,6 +228,7 @@ class Draw:
     first: int  # in the order of `row`
 
     needs_support: bool  # its filters are beyond `resolve`
+    top_p_first: bool  # top-p takes its share of the whole row
     has_support: bool  # the cut-off has been found
     extra_filters: int  # a bit for each `Stage` in use
     filter_stage: int

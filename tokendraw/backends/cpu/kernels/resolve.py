@@ -35,7 +35,7 @@ def resolve(draw: Draw) -> int:
     cutoff = level_cutoff(softmax, math.log(draw.min_p) if draw.min_p > 0 else -np.inf)
     if draw.top_k > 0:
         cutoff = top_k_bound(row, cutoff, draw.peak, draw.top_k)
-        if draw.top_k < SHORTLIST and fill_shortlist(draw, cutoff.logit):
+        if draw.top_k < SHORTLIST and not draw.top_p_first and fill_shortlist(draw, cutoff.logit):
             return draw_from_shortlist(draw, softmax, keys, cutoff)
     token, logit = race(row, softmax, keys, cutoff, first)
     if token != first and 0 < draw.top_k < row.vocab_size:
@@ -43,6 +43,8 @@ def resolve(draw: Draw) -> int:
         if logit < cutoff.logit or (logit == cutoff.logit and token > cutoff.token):
             token, logit = race(row, softmax, keys, cutoff, first)
     if token != first and draw.top_p < 1:
+        if draw.top_p_first:  # any redraw is among tokens ahead, which the others keep too
+            cutoff = level_cutoff(softmax, -np.inf)
         token = _apply_top_p(draw, softmax, keys, cutoff, token, logit)
     return token
 

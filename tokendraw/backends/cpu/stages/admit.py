@@ -29,7 +29,9 @@ def admit(call_address: int, draw_address: int) -> int:
             return 0
         _find_history(call, draw)
     draw.extra_filters = _extra_filters(draw) if call.stages.extra_filter else 0
-    draw.needs_support = draw.extra_filters != 0 or _order_matters(call, draw)
+    draw.needs_support, draw.top_p_first = draw.extra_filters != 0, False
+    if call.order != _DEFAULT_ORDER and draw.temperature != 0:
+        _follow_order(call, draw)
     return 1
 
 
@@ -59,10 +61,21 @@ def _extra_filters(draw: Draw) -> int:
 
 
 @inlined
-def _order_matters(call: Call, draw: Draw) -> bool:
-    """Whether min-p and top-p would keep other tokens than they do in the default order."""
-    if call.order == _DEFAULT_ORDER or draw.temperature == 0:
-        return False
-    if call.order % 2**STAGE_BITS != Stage.TEMPERATURE.value and draw.temperature != 1:
-        return draw.min_p > 0 or draw.top_p < 1
-    return draw.min_p > 0 and draw.top_p < 1
+def _follow_order(call: Call, draw: Draw) -> None:
+    """`resolve` takes temperature first, and top-p either before min-p and top-k or after both."""
+    stages, scaled = call.order, draw.temperature == 1
+    past_top_p, before, after = False, False, False
+    while stages:
+        stage, stages = stages % 2**STAGE_BITS, stages >> STAGE_BITS
+        min_p = (stage == Stage.MIN_P.value) & (draw.min_p > 0)
+        top_k = (stage == Stage.TOP_K.value) & (draw.top_k > 0)
+        top_p = (stage == Stage.TOP_P.value) & (draw.top_p < 1)
+        scaled |= stage == Stage.TEMPERATURE.value
+        if (min_p or top_p) and not scaled:
+            draw.needs_support = True
+        if min_p or top_k:
+            before, after = before or not past_top_p, past_top_p
+        past_top_p |= top_p
+    draw.top_p_first = after
+    if before and after:
+        draw.needs_support = True

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 from .....interface.features import HISTORY_FEATURES, LOGPROBS_MODES, STATE_FEATURES, LogprobsMode
 from .....interface.limits import GROUP
-from .....interface.orders import DEFAULT_ORDER, ORDERS, check_handled, temperature_first
+from .....interface.orders import (
+    DEFAULT_ORDER,
+    EXTRA_FILTERS,
+    Order,
+    check_handled,
+    names_of,
+    precedes,
+)
 
 if TYPE_CHECKING:
     from .....interface.config import SamplerConfig
@@ -26,6 +33,8 @@ STAGES = (
     "eta_cutoff",
     "xtc",
     "total",
+    "temperature",  # these two are steps only in the middle of a custom order
+    "top_n_sigma",
 )
 
 
@@ -37,7 +46,7 @@ class Spec:
     aligned: bool = False  # rows are contiguous and can be read 16 bytes at a time
     ragged: bool = False  # the last 16 bytes of such a row may run past the vocabulary
     sliced: bool = False  # a row has the logits of one run of ids, and -inf for the rest
-    order: str = DEFAULT_ORDER
+    order: Order = DEFAULT_ORDER
     state: bool = False
     history: bool = False
     penalties: bool = False
@@ -65,7 +74,7 @@ class Spec:
 
     @classmethod
     def of(cls, config: SamplerConfig) -> Spec:
-        check_handled("cuda", config.order, ("temperature", "top_n_sigma", *STAGES))
+        check_handled("cuda", config.order, STAGES)
         features = set(config.features)
         same = features & {field.name for field in fields(cls)}  # flags named after a feature
         mode = LOGPROBS_MODES[config.logprobs_mode] if "logprobs" in features else LogprobsMode("")
@@ -149,9 +158,14 @@ class Spec:
         return self.mode == "processed"
 
     @property
+    def exact_draws(self) -> bool:
+        """Whether any row can need its exact support to be drawn at all."""
+        return self.filters or self.rejection or self.temperature_between
+
+    @property
     def needs_support(self) -> bool:
         """Whether any row can need its exact support."""
-        return self.filters or self.masks or self.rejection or self.processed
+        return self.exact_draws or self.masks or self.processed
 
     @property
     def inline_race(self) -> bool:
@@ -163,16 +177,60 @@ class Spec:
         return self.filters or self.entropy
 
     @property
-    def temperature_last(self) -> bool:
-        return not temperature_first(self.order)
+    def custom_order(self) -> bool:
+        return not isinstance(self.order, str)
+
+    @property
+    def _scaled(self) -> list[bool]:
+        """For each filter that temperature can change, whether it comes after the temperature."""
+        names = ["min_p", "top_p", *(EXTRA_FILTERS if self.filters else ())]
+        return [precedes(self.order, "temperature", n) for n in names if n != "top_n_sigma"]
+
+    @property
+    def temperature_late(self) -> bool:
+        """Whether the filters start out at a temperature of 1."""
+        return not all(self._scaled)
+
+    @property
+    def temperature_between(self) -> bool:
+        return self.temperature_late and any(self._scaled)
+
+    @property
+    def scaled_min_p(self) -> bool:
+        return precedes(self.order, "temperature", "min_p")
+
+    @property
+    def scaled_top_p(self) -> bool:
+        return precedes(self.order, "temperature", "top_p")
 
     @property
     def min_p_first(self) -> bool:
-        return ORDERS[self.order].index("min_p") < ORDERS[self.order].index("top_k")
+        """Whether top-p takes its share of what min-p leaves."""
+        return precedes(self.order, "min_p", "top_p")
+
+    @property
+    def top_p_first(self) -> bool:
+        """Whether top-p takes its share before top-k has cut anything."""
+        return precedes(self.order, "top_p", "top_k")
+
+    @property
+    def sigma_late(self) -> bool:
+        """Whether top-n-sigma follows another filter, so that the scan cannot measure for it."""
+        names = [name for name in names_of(self.order) if name != "temperature"]
+        return self.filters and names[0] != "top_n_sigma"
+
+    @property
+    def _steps(self) -> list[str]:
+        wanted = {"temperature": self.temperature_between, "top_n_sigma": self.sigma_late}
+        names = [name for name in names_of(self.order) if wanted.get(name, True)]
+        names.insert(names.index("typical_p") + 1, "first")
+        return [*names, "total"]
+
+    @property
+    def stage_count(self) -> int:
+        return len(self._steps)
 
     @property
     def stages(self) -> int:
         """The order's `STAGES`, four bits each and the first one lowest."""
-        names = [name for name in ORDERS[self.order] if name in STAGES]
-        names.insert(names.index("typical_p") + 1, "first")
-        return sum(STAGES.index(name) << 4 * place for place, name in enumerate([*names, "total"]))
+        return sum(STAGES.index(name) << 4 * place for place, name in enumerate(self._steps))

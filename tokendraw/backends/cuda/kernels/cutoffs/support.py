@@ -29,6 +29,7 @@ from ..summaries.scan import Job
 from ..summaries.thresholds import min_p_threshold
 from .acceptance import top_p_share
 from .search import find_band, select
+from .sigma import sigma_in_window
 
 _UNKNOWN, _MASS, _MASS_AND_MOMENT = (tl.constexpr(known) for known in range(3))
 
@@ -78,9 +79,18 @@ def find_support(
             moments = load_summaries(job.buffers.moments, row, job.plan.moments, 0.0, SPEC)
             moment, known = summed_moment(maxima, masses, moments, scale), i32(_MASS_AND_MOMENT)
 
-    for place in range(STAGE.COUNT):
+    for place in range(SPEC.stage_count):
         stage = ((tl.full((), SPEC.stages, tl.int64) >> 4 * place) & 15).to(tl.int32)
-        if _applies(stage, job, row.vocab, weigh, SPEC):
+        applies = _applies(stage, job, row.vocab, weigh, SPEC)
+        if SPEC.temperature_between:
+            applies &= scale.temperature > 0  # or else only the first token is left
+        if applies:
+            if SPEC.custom_order:  # under a dropped peak, the weights could all round to 0
+                current = tl.where(
+                    stage == STAGE.TEMPERATURE, settings.temperature, scale.temperature
+                )
+                if (first.logit != scale.peak) | (current != scale.temperature):
+                    scale, known = make_scale(first.logit, current), i32(_UNKNOWN)
             needed = _required(stage, SPEC)
             if stage == STAGE.TOTAL:
                 if (first.logit != scale.peak) | (settings.temperature != scale.temperature):
@@ -89,7 +99,12 @@ def find_support(
             if known < needed:
                 _, mass, moment = weigh_window(row, scale, window, SPEC)
                 known = i32(_MASS_AND_MOMENT)
-            if stage != STAGE.TOTAL:
+            if SPEC.custom_order and stage > STAGE.TOTAL:
+                if SPEC.sigma_late and (stage == STAGE.TOP_N_SIGMA) & (first.logit < INF):
+                    least = sigma_in_window(row, window, first.logit, filters.top_n_sigma, SPEC)
+                    window = Window(window.start, earlier(window.stop, Cut(least, i32(NO_ID))))
+                    known = i32(_UNKNOWN)
+            elif stage != STAGE.TOTAL:
                 window, first, mass, known = _filter(
                     stage, row, job, scale, window, first, mass, moment, known, SPEC
                 )
@@ -109,6 +124,10 @@ def _applies(
     applies |= (stage == STAGE.TOP_K) & (settings.top_k < vocab)
     applies |= (stage == STAGE.TOP_P) & (settings.top_p < 1)
     applies |= (stage == STAGE.TOTAL) & weigh & (settings.temperature > 0)
+    if SPEC.temperature_between:
+        applies |= stage == STAGE.TEMPERATURE
+    if SPEC.sigma_late:
+        applies |= (stage == STAGE.TOP_N_SIGMA) & (filters.top_n_sigma > 0)
     if SPEC.filters:
         applies |= ((stage == STAGE.TYPICAL_P) | (stage == STAGE.FIRST)) & (filters.typical_p < 1)
         applies |= (stage == STAGE.EPSILON_CUTOFF) & (filters.epsilon > 0)
@@ -122,6 +141,8 @@ def _applies(
 def _required(stage: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
     """What a stage has to know of the window that it is given."""
     nothing = (stage == STAGE.MIN_P) | (stage == STAGE.TOP_K) | (stage == STAGE.FIRST)
+    if SPEC.custom_order:
+        nothing |= stage > STAGE.TOTAL
     moment = (stage == STAGE.TYPICAL_P) | (stage == STAGE.ETA_CUTOFF)
     if SPEC.entropy:
         moment |= stage == STAGE.TOTAL
@@ -153,7 +174,11 @@ def _filter(
     )
     searched = window
     if stage == STAGE.MIN_P:
-        stop = earlier(stop, Cut(min_p_threshold(job, first.logit, stop.logit), i32(NO_ID)))
+        if SPEC.temperature_between:
+            least = least_logit(first.logit, scale.temperature, tl.log2(settings.min_p))
+            stop = earlier(stop, Cut(least, i32(NO_ID)))
+        else:
+            stop = earlier(stop, Cut(min_p_threshold(job, first.logit, stop.logit), i32(NO_ID)))
         known = i32(_UNKNOWN)
     elif SPEC.filters and not searches:
         least_level = _least_level(stage, job, tl.log2(mass), center)

@@ -61,7 +61,7 @@ def report_logprobs(
         if not SPEC.raw and (temperature == 0) | ~job.plan.reported:
             window, mass, moment = support.window, support.mass, support.moment
             scale = make_scale(support.first.logit, temperature)
-            if SPEC.temperature_last and not SPEC.processed:  # filters may have dropped the first
+            if SPEC.temperature_late and not SPEC.processed:  # filters may have dropped the first
                 window, scale = _first_alone(row, maxima, peak, SPEC), make_scale(peak, temperature)
         elif (peak < INF) & (temperature >= SMALLEST_NORMAL):
             masses = load_summaries(job.buffers.report_masses, row, job.plan.reported, 0.0, SPEC)

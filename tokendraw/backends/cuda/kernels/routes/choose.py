@@ -4,20 +4,22 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import DraftLogits, OptionalInputs
-from ..base.constants import LARGEST, NO_ID
+from ..base.constants import LARGEST, NO_ID, SMALLEST_NORMAL
 from ..base.order import Cut, Window, from_top
 from ..base.primitives import f32, false, i32, noinline
-from ..base.softmax import make_scale, weight
+from ..base.softmax import Scale, make_scale, weight
 from ..cutoffs.acceptance import (
     Bracket,
     accept_winner,
     first_bracket,
     is_in_nucleus,
     is_plainly_kept,
+    top_p_share,
 )
-from ..cutoffs.support import Support
+from ..cutoffs.support import Support, summed
 from ..rows.row import Row, load_maxima, load_summaries, logits_of
 from ..rows.scores import Noise
+from ..summaries.reduce import weigh_window
 from ..summaries.scan import Job
 from ..summaries.thresholds import top_k_threshold
 from .race import BoundTerms, race, race_noinline
@@ -51,6 +53,10 @@ def draw_token(
     settings, plan, scales = job.settings, job.plan, make_scales(job, peak, threshold)
     if SPEC.min_p_first:
         threshold = scales.min_p_logit
+    if SPEC.top_p_first:
+        mass = f32(-1)  # that top-p takes its share of, in a row where top-k follows it
+        if plan.top_k_or_p & (settings.top_k < row.vocab) & (settings.top_p < 1):
+            mass = _mass_from(row, job, maxima, scales.filters, threshold, SPEC)
     if plan.top_k_or_p & (settings.top_k < row.vocab):
         threshold = top_k_threshold(maxima, peak, settings.top_k, threshold)
     window = from_top(Cut(tl.maximum(threshold, scales.min_p_logit), i32(NO_ID)))
@@ -58,7 +64,10 @@ def draw_token(
     token, scale, proposal = i32(-1), scales.draw, no_proposal(scales.draw)
     winner = Cut(f32(0), i32(-1))  # of a race, and yet to be accepted
     if plan.shortlisted:
-        token = draw_from_shortlist(row, settings, maxima, scales, threshold, noise, SPEC)
+        if SPEC.top_p_first:
+            token = draw_from_shortlist(row, settings, maxima, scales, threshold, mass, noise, SPEC)
+        else:
+            token = draw_from_shortlist(row, settings, maxima, scales, threshold, None, noise, SPEC)
     elif SPEC.inline_race:
         token = race(row, terms, scale, noise, window, proposal, draft_logits, SPEC)
         if plan.top_k_or_p:
@@ -67,7 +76,7 @@ def draw_token(
             token = tl.where(
                 kept & (settings.top_k == row.vocab) & (threshold == -LARGEST), token, -1
             )
-    elif (SPEC.filters or SPEC.rejection) and plan.exact:
+    elif SPEC.exact_draws and plan.exact:
         window, scale = support.window, make_scale(support.first.logit, settings.temperature)
         if settings.temperature == 0:
             token = support.first.token
@@ -77,6 +86,8 @@ def draw_token(
             )
 
     bracket = Bracket(f32(0), f32(-1))  # not known yet
+    if SPEC.top_p_first:
+        bracket = Bracket(tl.maximum(mass, 0.0), mass)
     while token < 0:
         if winner.token >= 0:
             token, bracket = _accept_or_redraw(
@@ -91,6 +102,18 @@ def draw_token(
             if plan.top_k_or_p:
                 winner, token = Cut(logits_of(row, token, SPEC), token), i32(-1)
     return token
+
+
+@triton.jit
+def _mass_from(
+    row: Row, job: Job, maxima: tl.tensor, scale: Scale, threshold: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    """The mass of the tokens that reach `threshold`. The scan has that of a whole row."""
+    if (threshold == -LARGEST) & (scale.temperature >= SMALLEST_NORMAL):
+        mass = summed(maxima, load_summaries(job.scratch.masses, row, True, 0.0, SPEC), scale)
+    else:
+        mass = weigh_window(row, scale, from_top(Cut(threshold, i32(NO_ID))), SPEC)[1]
+    return mass
 
 
 @noinline
@@ -117,9 +140,14 @@ def _accept_or_redraw(
     if (token < 0) & (settings.top_k == row.vocab) & (bracket.least == bracket.most):
         token = draw_from_nucleus(row, settings, maxima, scales, winner, bracket.most, noise, SPEC)
     if token < 0:
-        kept, bracket = accept_winner(
-            row, settings, maxima, scale, threshold, bracket, winner, SPEC
-        )
+        if SPEC.top_p_first and (settings.top_k < row.vocab) & (settings.top_p < 1):
+            tokens, ahead, _ = weigh_window(row, scale, from_top(winner), SPEC)
+            kept = (tokens < settings.top_k) & (ahead < top_p_share(settings.top_p) * bracket.most)
+            kept |= tokens == 0
+        else:
+            kept, bracket = accept_winner(
+                row, settings, maxima, scale, threshold, bracket, winner, SPEC
+            )
         token = tl.where(kept, winner.token, -1)
     tl.debug_barrier()
     return token, bracket

@@ -38,6 +38,8 @@ def can_edit_late(row: Row, job: Job, raised: tl.tensor, SPEC: tl.constexpr) -> 
     late_edits = plan.greedy & (((job.settings.uses & SPARSE) != 0) | (plan.logprobs >= 0))
     late_edits = (late_edits | plan.shortlisted) & plan.valid & ~plan.needs_support & (raised >= 0)
     late_edits &= plan.logprobs <= (LARGEST_SHORTLISTED_K if SPEC.raw else -1)
+    if SPEC.top_p_first:
+        late_edits &= ~plan.weighed  # top-p needs the edited mass of the whole row
     if SPEC.filters:
         late_edits &= job.filters.top_n_sigma == 0
     if SPEC.bans:

@@ -54,6 +54,7 @@ def draw_from_shortlist(
     maxima: tl.tensor,
     scales: Scales,
     threshold: tl.tensor,
+    mass: tl.tensor | None,
     noise: Noise,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
@@ -63,7 +64,7 @@ def draw_from_shortlist(
         tag = unpack(load_candidates(row, count))[1]
         token = tl.where(tl.arange(0, CANDIDATES) < count, tag >> 1, ABSENT)
     x, token = in_order(row, logits_of(row, token, SPEC), token, count)
-    return draw_in_order(x, token, settings, scales, None, noise, SPEC)
+    return draw_in_order(x, token, settings, scales, mass, noise, SPEC)
 
 
 @noinline

@@ -39,7 +39,7 @@ class Settings(NamedTuple):
 
 
 class Filters(NamedTuple):
-    temperature: tl.tensor  # the one that filters see
+    temperature: tl.tensor  # the one that the first filter sees
     top_n_sigma: tl.tensor
     typical_p: tl.tensor
     epsilon: tl.tensor
@@ -101,7 +101,7 @@ def load_settings(index: tl.tensor, rows: Rows, state: State, SPEC: tl.constexpr
 
 @triton.jit
 def load_filters(settings: Settings, state: State, SPEC: tl.constexpr) -> Filters:
-    temperature = f32(1.0) if SPEC.temperature_last else settings.temperature
+    temperature = f32(1.0) if SPEC.temperature_late else settings.temperature
     filters = Filters(temperature, f32(0), f32(1), f32(0), f32(0), f32(0), f32(1), i32(0))
     if SPEC.filters:
         reals = state.reals + settings.slot * REAL.COUNT
@@ -147,7 +147,12 @@ def make_plan(
 
     moments = (filters.typical_p < 1) | (filters.eta > 0)
     reshaped = moments | (filters.epsilon > 0) | (filters.xtc_probability > 0)
+    if SPEC.sigma_late:
+        reshaped |= filters.top_n_sigma > 0
     exact = (reshaped & (filters.temperature > 0)) | has_draft
+    if SPEC.temperature_between:  # the other routes filter at one temperature, which here is 1
+        scaled = (settings.min_p > 0) & SPEC.scaled_min_p | (settings.top_p < 1) & SPEC.scaled_top_p
+        exact |= scaled & (settings.temperature != 1) & (settings.temperature > 0)
     greedy = ((settings.temperature == 0) | (settings.top_k == 1) | (settings.top_p == 0)) & ~exact
     truncated = (settings.top_k < vocab) | (settings.top_p < 1)
     top_k_or_p = truncated & ~greedy & ~exact
@@ -162,6 +167,8 @@ def make_plan(
         needs_support |= reported & filtered
         reported &= ~filtered
     weighed = (top_k_or_p & ~shortlisted) | exact
+    if SPEC.top_p_first:
+        weighed |= top_k_or_p & (settings.top_p < 1)
     if SPEC.needs_support:
         weighed |= needs_support & ~greedy & (settings.top_p < 1) & (settings.top_k == vocab)
     return Plan(

@@ -18,7 +18,7 @@ def sigma_threshold(
 ) -> tl.tensor:
     """Top-n-sigma's `peak - n * std`. If it is off, this drops only -inf, or all but +inf."""
     threshold = least_possible(peak)
-    if SPEC.filters and (job.filters.top_n_sigma > 0) & (peak < INF):
+    if SPEC.filters and not SPEC.sigma_late and (job.filters.top_n_sigma > 0) & (peak < INF):
         stored = job.plan.valid
         finite = load_summaries(job.buffers.finite, row, stored, 0.0, SPEC).to(tl.float64)
         sums = load_summaries(job.buffers.sums, row, stored, 0.0, SPEC).to(tl.float64)
