@@ -12,7 +12,6 @@ FEATURES = (
     "filters",  # top-n-sigma, typical-p, epsilon, eta and XTC
     "orders",  # implied by a config whose order is not the default
     "logprobs",
-    "vllm_logprobs",  # implied by a config with logprobs in one of vLLM's modes
     "entropy",
     "masks",
     "watermark",  # implied by a config that has one
@@ -22,11 +21,15 @@ FEATURES = (
 )
 # Each adds a setting to one of those. A backend must name it: one that declares all of FEATURES
 # may be older, and would ignore the setting.
-EXTENSIONS = {"thinking_message": "constraints", "dry_sequences": "dry", "xtc_spared": "filters"}
+EXTENSIONS = {
+    "thinking_message": "constraints",
+    "dry_sequences": "dry",
+    "xtc_spared": "filters",
+    "vllm_logprobs": "logprobs",  # a config has it exactly if its logprobs_mode is one of vLLM's
+}
 # Implied by an order that has no name. A backend must name it too, or it could misread one.
 CUSTOM_ORDERS = "custom_orders"
-IMPLIED = {"entropy": "logprobs", "vllm_logprobs": "logprobs", "rejection": "speculation"}
-IMPLIED |= EXTENSIONS
+IMPLIED = {"entropy": "logprobs", "rejection": "speculation", **EXTENSIONS}
 
 # Their settings live in `Batch.state`, which a `RequestTable` keeps.
 HISTORY_FEATURES = frozenset({"penalties", "constraints", "dry", "watermark", "processors"})
