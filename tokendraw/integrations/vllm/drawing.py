@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ... import Batch, Sampler, SamplerConfig, SamplingMasks, create_sampler, select_backend
 
-_logger = logging.getLogger("vllm.tokendraw")  # under vLLM's own, to share its handlers
+logger = logging.getLogger("vllm.tokendraw")  # under vLLM's own, to share its handlers
 
 
 class Drawn(NamedTuple):
@@ -58,7 +58,7 @@ class Drawer:
         backend = select_backend(device, config).name
         self._sampler = create_sampler(device, config, backend=backend)
         self._sampler.warmup()
-        _logger.info("tokendraw samples up to %d rows with its %s backend", self._rows, backend)
+        logger.info("tokendraw samples up to %d rows with its %s backend", self._rows, backend)
         return self._sampler
 
 
@@ -76,13 +76,14 @@ def processed_logits(logits: Tensor, batch: Batch, drawn: Drawn) -> Tensor:
     return (logits.float() / temperature.masked_fill(greedy, 1)).masked_fill_(~kept, -math.inf)
 
 
-def certain_of(tokens: Tensor, like: Tensor) -> Tensor:
-    """float32 logits that allow only `tokens`.
+def certain_of(tokens: Tensor, like: Tensor, out: Tensor | None = None) -> Tensor:
+    """float32 logits that allow only `tokens`, in `out` if it is given.
 
     Against these, vLLM's rejection rule accepts a draft exactly if it is the drawn token, and
     otherwise recovers that token. So drafts change the speed, and never the text.
     """
-    return torch.full_like(like, -math.inf, dtype=torch.float32).scatter_(1, tokens[:, None], 0)
+    out = torch.empty_like(like, dtype=torch.float32) if out is None else out
+    return out.fill_(-math.inf).scatter_(1, tokens[:, None], 0)
 
 
 def check_rejection_method(speculative_config: object) -> None:

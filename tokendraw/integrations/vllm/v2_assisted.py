@@ -4,16 +4,14 @@ The edits are made on a float32 copy. Widening is exact, so that changes no neig
 """
 
 import copy
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 
 from ... import Batch
-from .drawing import Drawer, processed_logits
+from .drawing import Drawer, certain_of, processed_logits
 
 
 class Rows(NamedTuple):
@@ -74,9 +72,8 @@ class AssistedSampler(Sampler):
         They take the place of vLLM's float32 copy, if it made one.
         """
         tokens, processed = AssistedSampler.choose(self, edited, rows, self.reports_processed)
-        if not self.needs_edits[rows.idx_mapping_np].any():
-            edited = torch.empty_like(edited, dtype=torch.float32)
-        return edited.fill_(-math.inf).scatter_(1, tokens[:, None], 0), processed
+        copied = self.needs_edits[rows.idx_mapping_np].any()
+        return certain_of(tokens, edited, out=edited if copied else None), processed
 
 
 class _NoFilters:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ... import Batch, RequestTable, SamplerConfig, SampleResult, SamplingParams, VerifyResult
+from ...requests.records import reads_history
 
 _ENDLESS = 2**31
 
@@ -49,6 +50,7 @@ class Requests:
         self._shortest, self._longest = np.zeros(slots, np.int64), np.full(slots, _ENDLESS)
         self._drafts = torch.zeros(slots * config.max_drafts, dtype=torch.int64, device=device)
         self._statuses = torch.zeros(slots, dtype=torch.int32, device=device)
+        self._no_rows = SampleResult.empty(0, device)  # a commit does not read a result's rows
         self._latest: tuple[bytes, Needs] | None = None
 
     def add(self, slot: int, arrival: Arrival | None) -> None:
@@ -85,10 +87,8 @@ class Requests:
             needs.commit = key, self._table.batch(slots, drafts=drafts), self._statuses[:requests]
         _, batch, status = needs.commit  # vLLM goes on after a failed row, with its token 0
         if verified:
-            rows = SampleResult(tokens=batch.steps[:0], status=status[:0])
-            self._table.commit(
-                batch, VerifyResult(tokens=tokens, counts=counts, status=status, rows=rows)
-            )
+            result = VerifyResult(tokens=tokens, counts=counts, status=status, rows=self._no_rows)
+            self._table.commit(batch, result)
         else:
             self._table.commit(batch, SampleResult(tokens=tokens.view(-1), status=status))
 
@@ -96,10 +96,7 @@ class Requests:
         config, given, tokens = self._config, arrival.params, arrival.tokens
         try:
             params = translate(arrival)
-            features = params.features()
-            has_history = bool(
-                "penalties" in features or params.banned_sequences or arrival.thinking
-            )
+            features, has_history = params.features(), reads_history(params, None)
             if not has_history and not params.min_tokens:
                 tokens = ()
             elif min(tokens, default=0) < 0:  # a placeholder, which counts as a position

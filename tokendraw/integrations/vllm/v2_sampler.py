@@ -1,6 +1,5 @@
 """The V2 sampler. A step is tokendraw's alone, unless a request in it needs vLLM's own code."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -21,11 +20,11 @@ from vllm.v1.worker.gpu.sample.penalties import PenaltiesState
 
 from ... import BackendError, SamplerConfig
 from ...interface.limits import MAX_HISTORY, MAX_LOGPROBS
+from .drawing import logger
 from .v2_assisted import AssistedSampler
 from .v2_requests import Arrival, Requests
 from .v2_step import Outputs, Step, masks_by_slot
 
-_logger = logging.getLogger("vllm.tokendraw")  # under vLLM's own, to share its handlers
 _MIRRORED = (LogitBiasState, PenaltiesState, BadWordsState)
 _HISTORY_TOKENS = 2**28  # of all slots together, at 5 bytes each
 
@@ -126,7 +125,7 @@ class TokendrawSampler(AssistedSampler):
             requests = Requests(config, states.device, lookahead)
             return requests, Step(config, requests.settings)
         except (BackendError, ValueError) as cause:
-            _logger.warning("tokendraw only filters and draws, and vLLM does the rest: %s", cause)
+            logger.warning("tokendraw only filters and draws, and vLLM does the rest: %s", cause)
             return None
 
     def _arrival(self, slot: int, params: Any) -> Arrival | None:
