@@ -6,7 +6,7 @@ import torch
 import tokendraw
 from tokendraw import BackendError, SamplerConfig
 from tokendraw.backends.portable import support
-from tokendraw.interface.features import CUSTOM_ORDERS, EXTENSIONS, FEATURES, LIBRARY_FEATURES
+from tokendraw.interface.features import EXTENSIONS, FEATURES, LIBRARY_FEATURES
 from tokendraw.interface.orders import ORDERS, STAGE_BITS, Stage, pack_stages, stages_of
 from tokendraw.vocab_parallel import VocabParallelSampler
 
@@ -51,4 +51,4 @@ def test_vocabulary_parallel_sampling_refuses_it(new_order):
 @pytest.mark.parametrize("name", ["reference", "portable", "cpu", "cuda", "gaudi"])
 def test_a_built_in_backend_names_every_feature_and_no_other(name):
     (record,) = (backend for backend in tokendraw.list_backends() if backend.name == name)
-    assert {*record.features, *LIBRARY_FEATURES} == {*FEATURES, *EXTENSIONS, CUSTOM_ORDERS}
+    assert {*record.features, *LIBRARY_FEATURES} == {*FEATURES, *EXTENSIONS}

@@ -37,11 +37,13 @@ class Rule:
 
 
 class Setting(NamedTuple):
-    """A row of `params.SETTINGS`, from which the checks, `sample`'s options and the docs follow.
+    """A row of `params.SETTINGS`, from which checks, storage, features and the docs follow.
 
     Attributes:
         default: It is also the value that turns the setting off.
         feature: What a config must list for any other value.
+        extends: If `feature` is newer than `FEATURES`, the one of those that it adds to.
+        column: Its member of `state.Real` if the default is a float, or else of `state.Integer`.
         needs: Settings that must not be empty while this one is on.
         size: How much of the config's `max_<name>` a value takes.
     """
@@ -49,6 +51,8 @@ class Setting(NamedTuple):
     default: Any
     rule: Rule
     feature: str | None = None
+    extends: str | None = None
+    column: str | None = None
     needs: tuple[str, ...] = ()
     size: Callable[[Any], int] | None = None
 

@@ -7,7 +7,7 @@ import torch
 
 from . import limits
 from .checks import check_choice, check_integer, check_names
-from .features import CUSTOM_ORDERS, IMPLIED, LOGPROBS_MODES
+from .features import IMPLIED, LOGPROBS_MODES
 from .orders import DEFAULT_ORDER, Order, check_order
 from .watermark import Watermark
 
@@ -93,13 +93,13 @@ class SamplerConfig:
     def _all_features(self) -> tuple[str, ...]:
         features = set(check_names("features", self.features))
         features |= {needed for feature, needed in IMPLIED.items() if feature in features}
-        features -= {"vllm_logprobs", CUSTOM_ORDERS}
+        features -= {"vllm_logprobs", "custom_orders"}
         if "logprobs" in features and LOGPROBS_MODES[self.logprobs_mode].as_vllm:
             features.add("vllm_logprobs")
         if self.order != DEFAULT_ORDER:
             features.add("orders")
         if not isinstance(self.order, str):
-            features.add(CUSTOM_ORDERS)
+            features.add("custom_orders")
         if self.watermark is not None or "watermark" in features:
             if not isinstance(self.watermark, Watermark):
                 raise ValueError(

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from .params import SETTINGS
+
 FEATURES = (
     "penalties",  # repetition, frequency and presence
     "bias",
@@ -19,16 +21,13 @@ FEATURES = (
     "rejection",  # verification against the draft's logits
     "processors",
 )
-# Each adds a setting to one of those. A backend must name it: one that declares all of FEATURES
-# may be older, and would ignore the setting.
+# Each adds to one of those. A backend must name it: one that declares all of FEATURES may be
+# older, and would ignore the setting.
 EXTENSIONS = {
-    "thinking_message": "constraints",
-    "dry_sequences": "dry",
-    "xtc_spared": "filters",
+    **{s.feature: s.extends for s in SETTINGS.values() if s.feature and s.extends},
     "vllm_logprobs": "logprobs",  # a config has it exactly if its logprobs_mode is one of vLLM's
+    "custom_orders": "orders",  # and this exactly if its order has no name
 }
-# Implied by an order that has no name. A backend must name it too, or it could misread one.
-CUSTOM_ORDERS = "custom_orders"
 IMPLIED = {"entropy": "logprobs", "rejection": "speculation", **EXTENSIONS}
 
 # Their settings live in `Batch.state`, which a `RequestTable` keeps.

@@ -90,10 +90,12 @@ class SamplingParams:
     seed: int | None = _setting(None, integer(-(2**63), 2**64 - 1))
     sample_index: int = _setting(0, _COUNT)
 
-    repetition_penalty: float = _setting(1.0, real(1 / MAX_PENALTY, MAX_PENALTY), "penalties")
-    frequency_penalty: float = _setting(0.0, _PENALTY, "penalties")
-    presence_penalty: float = _setting(0.0, _PENALTY, "penalties")
-    penalty_window: int = _setting(0, _COUNT)
+    repetition_penalty: float = _setting(
+        1.0, real(1 / MAX_PENALTY, MAX_PENALTY), "penalties", column="REPETITION"
+    )
+    frequency_penalty: float = _setting(0.0, _PENALTY, "penalties", column="FREQUENCY")
+    presence_penalty: float = _setting(0.0, _PENALTY, "penalties", column="PRESENCE")
+    penalty_window: int = _setting(0, _COUNT, column="PENALTY_WINDOW")
     logit_bias: Mapping[int, float] | None = _setting(None, checks.biases, "bias")
 
     allowed_token_ids: Collection[int] | None = _setting(None, token_ids(1), "constraints")
@@ -101,8 +103,12 @@ class SamplingParams:
     banned_sequences: Collection[Sequence[int]] = _setting(
         (), checks.sequences(), "constraints", size=_count_long
     )
-    no_repeat_ngram_size: int = _setting(0, integer(0, MAX_MATCH), "constraints")
-    min_tokens: int = _setting(0, _COUNT, "constraints", needs=("stop_token_ids",))
+    no_repeat_ngram_size: int = _setting(
+        0, integer(0, MAX_MATCH), "constraints", column="NGRAM_SIZE"
+    )
+    min_tokens: int = _setting(
+        0, _COUNT, "constraints", needs=("stop_token_ids",), column="MIN_TOKENS"
+    )
     stop_token_ids: Collection[int] = _setting((), token_ids())
     thinking_budget: int | None = _setting(
         None, _COUNT, "constraints", needs=("thinking_start_ids", "thinking_end_ids")
@@ -110,23 +116,25 @@ class SamplingParams:
     thinking_start_ids: Sequence[int] = _setting((), _MARKER)
     thinking_end_ids: Sequence[int] = _setting((), _MARKER)
     thinking_message_ids: Sequence[int] = _setting(
-        (), token_ids(most=MAX_CLOSING - MAX_SEQUENCE), "thinking_message"
+        (), token_ids(most=MAX_CLOSING - MAX_SEQUENCE), "thinking_message", extends="constraints"
     )
 
-    top_n_sigma: float = _setting(0.0, real(0, FLOAT32_MAX), "filters")
-    typical_p: float = _setting(1.0, _SHARE, "filters")
-    epsilon_cutoff: float = _setting(0.0, _SHARE, "filters")
-    eta_cutoff: float = _setting(0.0, _SHARE, "filters")
-    xtc_probability: float = _setting(0.0, _SHARE, "filters")
-    xtc_threshold: float = _setting(0.1, _SHARE)
-    xtc_spared_ids: Collection[int] = _setting((), token_ids(most=MAX_SPARED), "xtc_spared")
+    top_n_sigma: float = _setting(0.0, real(0, FLOAT32_MAX), "filters", column="TOP_N_SIGMA")
+    typical_p: float = _setting(1.0, _SHARE, "filters", column="TYPICAL_P")
+    epsilon_cutoff: float = _setting(0.0, _SHARE, "filters", column="EPSILON_CUTOFF")
+    eta_cutoff: float = _setting(0.0, _SHARE, "filters", column="ETA_CUTOFF")
+    xtc_probability: float = _setting(0.0, _SHARE, "filters", column="XTC_PROBABILITY")
+    xtc_threshold: float = _setting(0.1, _SHARE, column="XTC_THRESHOLD")
+    xtc_spared_ids: Collection[int] = _setting(
+        (), token_ids(most=MAX_SPARED), "xtc_spared", extends="filters"
+    )
     dry_multiplier: float = _setting(0.0, real(0, MAX_PENALTY), "dry")
     dry_base: float = _setting(1.75, real(1, 1e4))
     dry_allowed_length: int = _setting(2, integer(1, MAX_MATCH))
-    dry_window: int = _setting(0, _COUNT)
+    dry_window: int = _setting(0, _COUNT, column="DRY_WINDOW")
     dry_breaker_ids: Collection[int] = _setting((), token_ids())
     dry_breaker_sequences: Collection[Sequence[int]] = _setting(
-        (), checks.sequences(MAX_BREAKER_SEQUENCES), "dry_sequences"
+        (), checks.sequences(MAX_BREAKER_SEQUENCES), "dry_sequences", extends="dry"
     )
 
     logprobs: int | None = _setting(None, integer(0, MAX_LOGPROBS), "logprobs", size=int)
@@ -171,6 +179,7 @@ class SamplingParams:
 
 SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(SamplingParams)}
 DEFAULTS: dict[str, Any] = {name: setting.default for name, setting in SETTINGS.items()}
+COLUMNS = {name: setting.column for name, setting in SETTINGS.items() if setting.column}
 _CHECKS = {name: setting.rule.check for name, setting in SETTINGS.items()}
 _CHECKS |= {"step": _COUNT.check, "forced_tokens": integer(-1, MAX_VOCAB_SIZE - 1).check}
 _FEATURES = [(name, s.feature, s.default) for name, s in SETTINGS.items() if s.feature]

@@ -31,9 +31,12 @@ def token_words(key: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
 
 
 def philox_uniforms(key: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
-    """(m + 1) / (2^24 + 1) for the top 24 bits m: the float32 just under (m + 1) / 2^24."""
-    above = ((token_words(key, contexts, tokens) >> 8) + 1).float() * 2.0**-24
-    return (above.view(torch.int32) - 1).view(torch.float32)
+    return uniforms_of(token_words(key, contexts, tokens) >> 8)
+
+
+def uniforms_of(top_bits: Tensor) -> Tensor:
+    """(m + 1) / (2^24 + 1) for a word's top 24 bits m: the float32 just under (m + 1) / 2^24."""
+    return (top_bits + 1).float() * (2.0**-24 * (1 - 2.0**-24))
 
 
 def uniforms(watermark: Watermark, key: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:

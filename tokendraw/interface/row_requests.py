@@ -7,23 +7,12 @@ from .batch import Batch
 from .config import SamplerConfig
 from .limits import MAX_COUNTER
 from .options import row_options
-from .params import DEFAULTS
+from .params import COLUMNS, DEFAULTS
 from .state import Integer, Real, Uses
 
 __all__ = ["RowRequests"]
 
-_REALS = {
-    "repetition_penalty": Real.REPETITION,
-    "frequency_penalty": Real.FREQUENCY,
-    "presence_penalty": Real.PRESENCE,
-    "top_n_sigma": Real.TOP_N_SIGMA,
-    "typical_p": Real.TYPICAL_P,
-    "epsilon_cutoff": Real.EPSILON_CUTOFF,
-    "eta_cutoff": Real.ETA_CUTOFF,
-    "xtc_probability": Real.XTC_PROBABILITY,
-    "xtc_threshold": Real.XTC_THRESHOLD,
-}
-_NAMES = (*_REALS, "penalty_window", "logit_bias", "logprobs", "logprob_token_ids")
+_NAMES = (*COLUMNS, "logit_bias", "logprobs", "logprob_token_ids")
 
 
 class RowRequests:
@@ -48,12 +37,13 @@ class RowRequests:
         [rows, vocab_size], and `logprob_token_ids` is [rows, max_logprob_token_ids], ending in -1s.
         """
         options, config = self._options, self._config
-        if name in _REALS:
-            reals = None if options.reals is None else options.reals[:, _REALS[name], None]
+        if (column := COLUMNS.get(name, "")) in Real.__members__:
+            reals = None if options.reals is None else options.reals[:, Real[column], None]
             return self._or_default(reals, DEFAULTS[name], torch.float32)
-        if name == "penalty_window":
-            window = self._integer(Integer.PENALTY_WINDOW)
-            return window.masked_fill(window == MAX_COUNTER, 0)
+        if column:
+            values = self._integer(Integer[column], DEFAULTS[name])
+            is_window = name.endswith("_window")
+            return values.masked_fill(values == MAX_COUNTER, 0) if is_window else values
         if name == "logit_bias":
             bias = self._stored("bias", config.vocab_size, Uses.BIAS, 0)
             return self._or_default(bias, 0, torch.float32, config.vocab_size)
@@ -92,10 +82,10 @@ class RowRequests:
             return self._dead.new_full((len(self._dead), width), default, dtype=dtype)
         return values.masked_fill(self._dead, default)
 
-    def _integer(self, column: Integer) -> Tensor:
+    def _integer(self, column: Integer, default: int = 0) -> Tensor:
         integers = self._options.integers
         values = None if integers is None else integers[:, column, None]
-        return self._or_default(values, 0, torch.int32)
+        return self._or_default(values, default, torch.int32)
 
     def _uses(self, what: Uses) -> Tensor:
         return self._integer(Integer.USES) & int(what) != 0

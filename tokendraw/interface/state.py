@@ -5,14 +5,23 @@ from dataclasses import dataclass, fields, replace
 from enum import IntEnum, IntFlag, auto
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from . import params
 from .config import SamplerConfig
 
 COUNT_MASK = 0x7FFF  # the low bits of a `counts` entry; its sign bit says "in the prompt"
 SPILL = 2**14  # what a count gives to its slot's spills as it overflows, or borrows from them
 MAX_RAISED = 32
 PLACEHOLDER = -2  # in a history, for a prompt's id past the vocabulary; it matches no token
+
+
+def _further_columns(kind: type, members: dict[str, Any]) -> None:
+    """Go on with the columns that `SamplingParams` names, and that are not among `members`."""
+    for name, column in params.COLUMNS.items():
+        if isinstance(params.DEFAULTS[name], kind) and column not in members:
+            members[column] = auto()
 
 
 class Real(IntEnum):
@@ -29,6 +38,7 @@ class Real(IntEnum):
     XTC_PROBABILITY = auto()
     XTC_THRESHOLD = auto()
     WATERMARK_ALPHA = auto()
+    _further_columns(float, vars())
 
 
 class Integer(IntEnum):
@@ -49,6 +59,7 @@ class Integer(IntEnum):
     KEY_A_HIGH = auto()
     KEY_B_LOW = auto()
     KEY_B_HIGH = auto()
+    _further_columns(int, vars())
 
 
 class Uses(IntFlag):
@@ -130,6 +141,15 @@ class RequestState:
                 "store the key; keep each request's params and ids, and add it to a new table"
             )
         return vars(self)
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        """An older pickle lacks the newer settings' columns."""
+        vars(self).update(stored)
+        defaults = {column: params.DEFAULTS[name] for name, column in params.COLUMNS.items()}
+        for name, columns in (("reals", list(Real)), ("integers", list(Integer))):
+            old = stored[name]
+            if lacking := [defaults[column.name] for column in columns[old.shape[1] :]]:
+                vars(self)[name] = torch.cat([old, old.new_tensor(lacking).expand(len(old), -1)], 1)
 
     def __copy__(self) -> "RequestState":
         return replace(self)

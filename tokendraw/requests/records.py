@@ -19,7 +19,7 @@ from ..interface.limits import (
     MAX_SEQUENCE,
     MAX_SPARED,
 )
-from ..interface.params import SETTINGS, SamplingParams, seed_words
+from ..interface.params import COLUMNS, DEFAULTS, SETTINGS, SamplingParams, seed_words
 from ..interface.state import COUNT_MASK, MAX_RAISED, SPILL, Integer, Real, Uses
 from ..interface.watermark import Watermark, keys_in_use
 from .fit import check_fit
@@ -32,6 +32,10 @@ _shared_settings = itemgetter(*(SETTINGS.keys() - {*_OWN, "logits_processor"}))
 _ENDS = struct.Struct(f"{Word.BIAS_IDS}i")
 _OWN_HEAD = struct.Struct("6i3f10i")
 _ROWS = struct.Struct(f"{len(Real)}f{len(Integer)}i")
+_SETTING_IN = {column: name for name, column in COLUMNS.items()}
+_by_column = itemgetter(*(_SETTING_IN.get(c.name, c.name) for c in (*Real, *Integer)))
+_penalties = itemgetter(*(n for n, s in SETTINGS.items() if "penalties" in (s.feature, s.extends)))
+_NO_PENALTIES = _penalties(DEFAULTS)
 _FLOAT = struct.Struct("f")
 _NOTHING: Sequence[Any] = ()
 _NO_IDS = np.zeros(0, np.int32)
@@ -199,14 +203,15 @@ def _encode(
 
     # A float64 quotient of float32 values rounds to their float32 quotient.
     (repetition,) = _FLOAT.unpack(_FLOAT.pack(params.repetition_penalty))
-    rows = _ROWS.pack(  # in the order of `Real`, and then of `Integer`
-        repetition, 1 / repetition, params.frequency_penalty, params.presence_penalty,
-        params.top_n_sigma, params.typical_p, params.epsilon_cutoff, params.eta_cutoff,
-        params.xtc_probability, params.xtc_threshold, alpha,
-        uses, 0, window, params.dry_window or MAX_COUNTER, watermark_window,
-        0, len(sequences) // MAX_SEQUENCE, -1 if rewards_repeats else raised,
-        params.no_repeat_ngram_size, params.min_tokens, params.thinking_budget or 0, *keys,
-    )  # fmt: skip
+    derived = {
+        "INVERSE_REPETITION": 1 / repetition, "WATERMARK_ALPHA": alpha, "USES": uses,
+        "PROMPT_LENGTH": 0, "SPILLS": 0, "SEQUENCES": len(sequences) // MAX_SEQUENCE,
+        "RAISED": -1 if rewards_repeats else raised, "THINKING_BUDGET": params.thinking_budget or 0,
+        "penalty_window": window, "dry_window": params.dry_window or MAX_COUNTER,
+        "WATERMARK_WINDOW": watermark_window,
+        "KEY_A_LOW": keys[0], "KEY_A_HIGH": keys[1], "KEY_B_LOW": keys[2], "KEY_B_HIGH": keys[3],
+    }  # fmt: skip
+    rows = _ROWS.pack(*_by_column(vars(params) | derived))
     runs = (
         named, allowed, banned, stops, sequences, markers, breakers,
         closing, breaker_sequences, spared, dry,
@@ -224,9 +229,7 @@ def _encode(
 
 
 def _penalises(params: SamplingParams) -> bool:
-    return bool(
-        params.repetition_penalty != 1 or params.frequency_penalty or params.presence_penalty
-    )
+    return _penalties(vars(params)) != _NO_PENALTIES
 
 
 def _last_occurrences(tokens: np.ndarray) -> bytes:

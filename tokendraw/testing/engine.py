@@ -20,7 +20,7 @@ from .. import (
     Verifier,
     VerifyResult,
 )
-from ..interface.features import CUSTOM_ORDERS, LIBRARY_FEATURES
+from ..interface.features import LIBRARY_FEATURES
 from . import oracle, recipes
 from .agreement import NEAR_TIE
 from .setups import SETUPS, SIZES
@@ -52,7 +52,7 @@ class Engine:
             needs = [*needs, "watermark"]
             chosen["watermark"] = replace(chosen["watermark"], **(marks or {}))
         if not isinstance(chosen.get("order", ""), str):
-            needs = [*needs, "orders", CUSTOM_ORDERS]
+            needs = [*needs, "orders", "custom_orders"]
         if lacking := sorted(set(needs) - declared):
             pytest.skip(f"{subject.name} does not declare {', '.join(lacking)}")
         chosen["features"] = [name for name in chosen.get("features", ()) if name in declared]

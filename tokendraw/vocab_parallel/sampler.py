@@ -15,7 +15,7 @@ from ..interface.call import admit_call, outside_graph
 from ..interface.checks import check_integer
 from ..interface.config import SamplerConfig
 from ..interface.errors import BackendError
-from ..interface.features import EDIT_FEATURES
+from ..interface.features import EDIT_FEATURES, EXTENSIONS, FEATURES
 from ..interface.keys import ID_BITS
 from ..interface.limits import MAX_COUNTER, MAX_LOGPROBS
 from ..interface.result import SampleResult, writing_to
@@ -30,9 +30,11 @@ from .ranks import RankError, Ranks, Traffic
 from .routes import BySearch, ByShortlist, Route
 from .slices import Slice
 
-_REFUSED = frozenset(
-    {"custom_orders", "masks", "processors", "rejection", "speculation", "vllm_logprobs"}
+_HANDLED = frozenset(
+    {"penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"}
+    | {"thinking_message", "dry_sequences", "xtc_spared", "logprobs", "entropy", "watermark"}
 )
+_REFUSED = frozenset({*FEATURES, *EXTENSIONS} - _HANDLED)
 _HOST = torch.device("cpu")
 _SHIFTS = frozenset({"penalties", "bias", "dry"})
 _BITS_IN_FLOAT32 = {torch.bfloat16: 16, torch.float16: 19, torch.float32: 32}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ... import BackendError, RequestTable, SamplingParams, Watermark
-from ...interface.features import CUSTOM_ORDERS, EXTENSIONS, FEATURES, LIBRARY_FEATURES
+from ...interface.features import EXTENSIONS, FEATURES, LIBRARY_FEATURES
 from .. import recipes
 from ..engine import Engine
 from ..judge import Judge, parts
@@ -110,16 +110,13 @@ def test_asking_for_logprobs_or_masks_changes_no_token(subject):
 
 
 def test_a_feature_that_the_backend_does_not_declare_is_refused_at_creation(subject):
-    undeclared = {*FEATURES, *EXTENSIONS, CUSTOM_ORDERS} - {
-        *subject.target.record.features,
-        *LIBRARY_FEATURES,
-    }
+    undeclared = {*FEATURES, *EXTENSIONS} - {*subject.target.record.features, *LIBRARY_FEATURES}
     if not undeclared:
         pytest.skip(f"{subject.name} declares every feature")
     implying = {
         "watermark": {"watermark": Watermark(key=1)},
         "orders": {"order": "llama.cpp"},
-        CUSTOM_ORDERS: {"order": ["top_p", "top_k"]},
+        "custom_orders": {"order": ["top_p", "top_k"]},
         "vllm_logprobs": {"features": ["logprobs"], "logprobs_mode": "vllm:raw_logprobs"},
     }
     for feature in undeclared:
