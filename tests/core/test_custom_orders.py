@@ -23,6 +23,11 @@ def test_a_list_equal_to_a_named_order_is_that_order(name):
     assert config(list(ORDERS[name])) == config(ORDERS[name]) == config(name)
 
 
+def test_sglangs_order_is_a_list_so_that_no_released_backend_is_given_a_new_name():
+    assert config("sglang") == config(["temperature", "top_p", "top_k", "min_p"])
+    assert "custom_orders" in config("sglang").features
+
+
 def test_a_stage_that_is_left_out_keeps_its_place_in_the_default_order():
     assert config(["temperature", "top_k", "top_p", "min_p"]).order == "transformers"
     assert config([]).order == config(["xtc"]).order == "vllm"

@@ -45,19 +45,24 @@ ORDERS = {
         *("epsilon_cutoff", "eta_cutoff", "xtc", "temperature"),
     ),
 }
+# Names for lists. A config keeps the stages, since released backends know only the names above.
+NAMED_LISTS = {"sglang": ("top_p", "top_k", "min_p")}
 
 
 def check_order(order: Order) -> Order:
-    """An order's name if it has one, and otherwise all its stages.
+    """An order's name if `ORDERS` has it, and otherwise all its stages.
 
     Listed stages share out the places that they have in the default order. The others stay put.
     """
     if isinstance(order, str) and order in ORDERS:
         return order
+    if isinstance(order, str):
+        order = NAMED_LISTS.get(order, order)
     default = ORDERS[DEFAULT_ORDER]
     if not isinstance(order, list | tuple):
+        names = (*ORDERS, *NAMED_LISTS)
         raise ValueError(
-            f"order={shown(order)} is not valid; give one of {tuple(ORDERS)}, or a list of stages"
+            f"order={shown(order)} is not valid; give one of {names}, or a list of stages"
         )
     for place, stage in enumerate(order):
         if not isinstance(stage, str) or stage not in default:
