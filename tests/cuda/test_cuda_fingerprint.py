@@ -1,7 +1,6 @@
 """A compiled kernel is kept on disk under a hash of some files. One left out leaves it stale."""
 
 import ast
-from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -26,13 +25,14 @@ def imports(path):
         if isinstance(node, ast.ImportFrom):
             source = resolve_name("." * node.level + (node.module or ""), package)
             for alias in node.names if source.startswith("tokendraw") else ():
-                module = import_module(source)
+                module = __import__(source, fromlist=[alias.name])  # the name may be a module
                 value = getattr(module, alias.name)
                 yield alias.name, Path(getattr(value, "__file__", module.__file__))
 
 
 def test_the_kernels_and_what_they_import_are_hashed_and_nothing_else():
     imported = {source for path in KERNELS for _, source in imports(path)}
+    imported |= {source for path in imported for name, source in imports(path) if name.isupper()}
     assert set(fingerprint.sources()) == KERNELS | imported
 
 

@@ -4,8 +4,8 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-# The modules of `interface` that the kernels import.
-_IMPORTED = "admission features keys limits noise orders prf result slices state"
+# The modules of `interface` that the kernels import, and those that they take constants from.
+_IMPORTED = "admission features keys limits noise orders params prf result slices state"
 
 
 def sources() -> list[Path]:
