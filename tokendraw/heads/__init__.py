@@ -1,0 +1,1 @@
+"""`tokendraw.create_head`: a model's last layer and a sampler in one."""
