@@ -9,7 +9,6 @@ import tokendraw
 from tokendraw import BackendError, RequestTable, SamplerConfig, SamplingParams, Watermark
 from tokendraw.backends.gaudi.emulation import Emulation
 from tokendraw.backends.gaudi.prf import philox_uniforms
-from tokendraw.backends.portable.watermark import uniforms_of
 from tokendraw.interface import commit, prf
 from tokendraw.interface.features import EXTENSIONS
 from tokendraw.interface.state import COUNT_MASK
@@ -130,7 +129,7 @@ def test_the_watermarks_uniforms_have_the_formats_bits(card):
 def test_uniforms_need_no_bitcast_at_any_of_their_values():
     for top_bits in torch.arange(2**24, dtype=torch.int32).split(2**20):
         due = ((top_bits.double() + 1) / (2**24 + 1)).float()
-        assert torch.equal(uniforms_of(top_bits), due)
+        assert torch.equal(prf.uniforms_of(top_bits), due)
 
 
 @pytest.mark.gaudi

@@ -6,9 +6,10 @@ import torch
 
 import tokendraw
 from tokendraw import Batch, RequestTable, SamplerConfig, SamplingParams
-from tokendraw.backends.gaudi import runtime, staging
+from tokendraw.backends.gaudi import runtime
 from tokendraw.backends.gaudi.emulation import Emulation
 from tokendraw.backends.gaudi.sampler import GaudiSampler
+from tokendraw.backends.portable import staging
 
 CPU, VOCAB, SLOTS = torch.device("cpu"), 100, 8
 CONFIG = SamplerConfig(vocab_size=VOCAB, max_requests=SLOTS)

@@ -58,3 +58,8 @@ def leading_size(name: str, tensor: object) -> int:
     if not isinstance(tensor, torch.Tensor) or tensor.is_nested or tensor.ndim == 0:
         raise ValueError(f"{name} must be a tensor with at least one dimension")
     return tensor.shape[0]
+
+
+def bucket(count: int) -> int:
+    """The least power of two that is at least `count`, which must be positive."""
+    return 1 << (count - 1).bit_length()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...interface.backend import Backend
 from ...interface.hooks import hookimpl
 from ...interface.lazy import lazy_names
+from .. import portable
 
 if TYPE_CHECKING:
     import torch
@@ -29,12 +30,6 @@ __getattr__ = lazy_names(
     },
 )
 _DISTRIBUTION = "habana-torch-plugin"  # other distributions share the module's namespace
-
-_FEATURES = (
-    *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
-    *("thinking_message", "dry_sequences", "xtc_spared", "custom_orders"),
-    *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
-)
 
 
 def _probe(device: torch.device) -> str | None:
@@ -83,13 +78,14 @@ def _commit_emulated(commit: Commit) -> None:
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
+    features = portable.tokendraw_backends()[0].features  # its sampler has the code for them
     emulation = Backend(
         name="gaudi-emulated",
         device_types=("cpu",),
         priority=0,
         probe=_probe_emulation,
         create=_create_emulated,
-        features=_FEATURES,
+        features=features,
         commit=_commit_emulated,
     )
     return [
@@ -99,7 +95,7 @@ def tokendraw_backends() -> list[Backend]:
             priority=50,
             probe=_probe,
             create=_create,
-            features=_FEATURES,
+            features=features,
             emulation=emulation,
             commit=_commit,
         )

@@ -11,10 +11,10 @@ from ...interface.limits import MAX_COUNTER, MAX_ROWS, MAX_VOCAB_SIZE
 from ...interface.memory import readable
 from ...interface.noise import noise_keys
 from ...interface.params import seed_words
-from ...interface.tensors import concrete_device
+from ...interface.tensors import bucket, concrete_device
 from ..portable.scores import first_highest
 from .noise import token_noise
-from .runtime import bucket, buckets, runtime_for
+from .runtime import buckets, runtime_for
 from .startup import check_known_answers
 
 _LEAST_NOISE = 2.0**-64  # a device's own noise may be 0, and 0 / 0 would spoil the row

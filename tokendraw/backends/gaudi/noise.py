@@ -13,6 +13,7 @@ from ...interface.noise import (
     PHILOX_ROUNDS,
     Purpose,
 )
+from ...interface.rows import RowSettings
 from .words import HALF, Word, add, digits, join, multiply, multiply_wide, split, xor
 
 _SERIES_BELOW = 1 / 32  # five terms are then exact to float32
@@ -51,6 +52,16 @@ def noise_keys(
     purposes = purpose if isinstance(purpose, Tensor) else torch.full_like(step, int(purpose))
     counter = [split(bits) for bits in (step, sample_index, purposes, torch.zeros_like(step))]
     return torch.cat([join(word) for word in philox(counter, split(seed_low), split(seed_high))], 1)
+
+
+def keys_by_purpose(settings: RowSettings) -> tuple[Tensor, ...]:
+    """One Philox call serves all purposes, since its cost here is its number of operations."""
+    rows, count = len(settings.step), len(Purpose)
+    columns = settings.seed_low, settings.seed_high, settings.step, settings.sample_index
+    seed_low, seed_high, step, sample_index = (column.repeat(count, 1) for column in columns)
+    purposes = torch.arange(count * rows, dtype=torch.int32, device=step.device)[:, None] // rows
+    keys = noise_keys(seed_low, seed_high, step, sample_index, purposes)
+    return tuple(part.clone() for part in keys.split(rows))
 
 
 def coin(keys: Tensor) -> Tensor:

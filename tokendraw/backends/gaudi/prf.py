@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...interface.prf import CONTEXT_DOMAIN, TOKEN_DOMAIN
-from ..portable.watermark import uniforms_of
+from ...interface.prf import CONTEXT_DOMAIN, TOKEN_DOMAIN, uniforms_of
 from .noise import philox
 from .words import split, xor
 

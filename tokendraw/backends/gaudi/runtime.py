@@ -3,24 +3,21 @@
 import os
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ...interface.errors import BackendError
 from ...interface.state import RequestState
-from ..portable.kernels import Output
+from ...interface.tensors import bucket
 
 COMPILE_VARIABLE = "TOKENDRAW_GAUDI_COMPILE"
 
-
-def bucket(count: int) -> int:
-    """The least power of two that is at least `count`, which must be positive."""
-    return 1 << (count - 1).bit_length()
+Output = TypeVar("Output")
 
 
 def buckets(count: int) -> list[int]:
@@ -94,6 +91,8 @@ def _layout(value: Any) -> Hashable:
         return value.shape, value.stride(), value.dtype, value.device
     if isinstance(value, RequestState):
         return value.config, value.reals.device
+    if isinstance(value, partial):
+        return value.func, _layout(value.args)
     return tuple(map(_layout, value)) if isinstance(value, tuple) else value
 
 

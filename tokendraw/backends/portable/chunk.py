@@ -1,7 +1,8 @@
 """The rows that the stages work on at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Chunk:
         options: Their settings for the optional features.
         state: The whole table's, by slot.
         grammar_mask: These rows of the batch's, as is `watermark_skip`.
+        memo: Empty at first. A stage may keep there what a later one of this chunk needs.
     """
 
     rows: slice
@@ -35,6 +37,7 @@ class Chunk:
     state: RequestState | None = None
     grammar_mask: Tensor | None = None
     watermark_skip: Tensor | None = None
+    memo: dict[str, Any] = field(default_factory=dict)
 
 
 def row_cost(vocab_size: int, needs: Needs) -> int:

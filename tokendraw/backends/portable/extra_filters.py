@@ -74,3 +74,11 @@ def spare(before: Tensor, after: Tensor, state: RequestState, options: RowOption
 def _drop_unless_first(logits: Tensor, dropped: Tensor) -> Tensor:
     later = ids_of(logits) != first_highest(logits)[:, None]
     return logits.masked_fill(dropped & later, -math.inf)
+
+
+# Those that take nothing but the logits, the settings and the rows of `reals`.
+PLAIN_FILTERS = {
+    "top_n_sigma": keep_top_n_sigma,
+    "epsilon_cutoff": keep_epsilon,
+    "eta_cutoff": keep_eta,
+}

@@ -6,13 +6,18 @@ import torch
 from torch import Tensor
 
 from ...interface.config import SamplerConfig
+from ...interface.features import HISTORY_FEATURES
 from ...interface.limits import MAX_MATCH
 from ...interface.options import RowOptions
-from ...interface.orders import greedy_ignores_filters
+from ...interface.orders import CORE_FILTERS, EXTRA_FILTERS, greedy_ignores_filters
+from ...interface.params import COLUMNS, DEFAULTS
 from ...interface.rows import RowSettings
 from ...interface.state import Integer, Real, Uses
 from .history import uses
 from .scores import is_greedy
+
+# The steps of a feature. Any other has one at most, which bears its name.
+_STEPS = {"constraints": ("bans", "ngrams", "thinking"), "filters": EXTRA_FILTERS}
 
 
 class Needs(NamedTuple):
@@ -23,6 +28,20 @@ class Needs(NamedTuple):
     history: int = 0  # the length of a history that is looked at
     repeat: int = 0  # the length of a repeat that matters
     sequences: int = 0  # the number of banned sequences
+
+
+def greatest_needs(config: SamplerConfig) -> Needs:
+    """All that the config allows, for a call that reads no row's settings."""
+    features = set(config.features)
+    steps = {step for feature in features for step in _STEPS.get(feature, (feature,))}
+    context_width = config.watermark.context_width if config.watermark else 0
+    return Needs(
+        steps=frozenset({"noise", "truncate", *CORE_FILTERS, *steps}),
+        candidates=config.vocab_size,
+        history=config.max_history if features & HISTORY_FEATURES else 0,
+        repeat=MAX_MATCH if features & {"dry", "constraints"} else context_width,
+        sequences=config.max_banned_sequences if "constraints" in features else 0,
+    )
 
 
 def read_needs(settings: RowSettings, options: RowOptions, config: SamplerConfig) -> Needs:
@@ -51,11 +70,9 @@ def _filters(
     asked = {"min_p": settings.min_p > 0, "top_k": top_k, "top_p": top_p}
     asked["candidates"] = settings.top_k * (top_k | top_p)
     if (reals := options.reals) is not None and "filters" in config.features:
-        asked["top_n_sigma"] = reals[:, Real.TOP_N_SIGMA, None] > 0
-        asked["typical_p"] = reals[:, Real.TYPICAL_P, None] < 1
-        asked["epsilon_cutoff"] = reals[:, Real.EPSILON_CUTOFF, None] > 0
-        asked["eta_cutoff"] = reals[:, Real.ETA_CUTOFF, None] > 0
-        asked["xtc"] = reals[:, Real.XTC_PROBABILITY, None] > 0
+        for stage in EXTRA_FILTERS:
+            name = "xtc_probability" if stage == "xtc" else stage
+            asked[stage] = reals[:, Real[COLUMNS[name]], None] != DEFAULTS[name]
     return asked
 
 

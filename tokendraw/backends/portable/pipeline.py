@@ -1,37 +1,43 @@
-"""One chunk from logits to its outcome. The Gaudi backend runs this too, with other kernels."""
+"""One chunk from logits to its outcome."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from ...interface.config import SamplerConfig
 from ...interface.features import LOGPROBS_MODES
 from ...interface.noise import Purpose
 from ...interface.rows import RowSettings
 from . import constraints, penalties
 from .chunk import Chunk
 from .history import latest_first, repeat_lengths
-from .kernels import Kernels
 from .logprobs import report_logprobs, unfilter_greedy
 from .rejection import Proposals, reject_drafts
 from .results import Outcome, report_masks
 from .scores import race, screen
 from .support import keep_support
-from .watermark import Marks, find_marks, race_in_float64
+from .watermark import Marks, find_marks, own_uniforms, race_in_float64
+
+if TYPE_CHECKING:
+    from .sampler import PortableSampler
 
 
 class Pipeline:
-    def __init__(self, kernels: Kernels, config: SamplerConfig, chunk: Chunk) -> None:
-        self._kernels, self._config, self._chunk = kernels, config, chunk
+    def __init__(self, sampler: PortableSampler, chunk: Chunk) -> None:
+        self._sampler, self._config, self._chunk = sampler, sampler.config, chunk
+        self._run = sampler._run_step
         self._made: dict[str, Tensor] = {}
 
     def draw(self, raw: Tensor, proposals: Proposals | None) -> Outcome:
         """`raw` is float32 [rows, vocab_size], and is left unchanged."""
-        kernels, config, chunk = self._kernels, self._config, self._chunk
-        run, settings = kernels.run, chunk.settings
+        sampler, config, chunk = self._sampler, self._config, self._chunk
+        run, settings = self._run, chunk.settings
         edited, status = run(screen, self._edit(raw), settings)
-        kept = keep_support(kernels, config, edited, chunk)
+        kept = keep_support(sampler, edited, chunk)
         scores = self._scores(kept, proposals) if "noise" in chunk.needs.steps else kept
-        tokens, logprobs, masks = kernels.pick(scores, chunk), None, None
+        tokens, logprobs, masks = sampler.pick(scores, chunk), None, None
         if "logprobs" in chunk.needs.steps:
             mode = LOGPROBS_MODES[config.logprobs_mode]
             logits = {"raw": raw, "temperature": edited, "processed": kept}[mode.source]
@@ -44,7 +50,7 @@ class Pipeline:
         return Outcome(tokens, status, logprobs, masks)
 
     def _edit(self, logits: Tensor) -> Tensor:
-        run, chunk = self._kernels.run, self._chunk
+        run, chunk = self._run, self._chunk
         state, settings, options = chunk.state, chunk.settings, chunk.options
         steps = chunk.needs.steps
         if "bias" in steps:
@@ -73,7 +79,7 @@ class Pipeline:
         return logits
 
     def _ban(self, logits: Tensor, stops: bool) -> Tensor:
-        run, chunk = self._kernels.run, self._chunk
+        run, chunk = self._run, self._chunk
         state, options, steps = chunk.state, chunk.options, chunk.needs.steps
         if "bans" in steps:
             logits = run(constraints.ban_ids, logits, state, chunk.settings, options, stops)
@@ -84,35 +90,39 @@ class Pipeline:
         return logits
 
     def _scores(self, kept: Tensor, proposals: Proposals | None) -> Tensor:
-        kernels, chunk, watermark = self._kernels, self._chunk, self._config.watermark
-        run, settings = kernels.run, chunk.settings
-        noise = kernels.noise(chunk, Purpose.DRAW)
+        sampler, chunk, watermark = self._sampler, self._chunk, self._config.watermark
+        run, settings = self._run, chunk.settings
+        noise = sampler.noise(chunk)
         if watermark is not None and "watermark" in chunk.needs.steps:
             marked, keys, contexts = self._marks()
-            uniforms = kernels.uniforms(watermark, keys, contexts)
+            if watermark.prf is None:
+                uniforms = sampler.watermark_uniforms(keys, contexts)
+            else:  # not as a graph: a user's function need not be one that can be traced
+                uniforms = own_uniforms(watermark, keys, contexts, self._config.vocab_size)
             if watermark.float64:
                 wide = race_in_float64(kept, uniforms, settings)
                 return torch.where(marked, wide, race(kept, noise, settings))
-            return run(_marked_race, kept, noise, marked, kernels.exponentials(uniforms), settings)
+            marks = sampler.watermark_exponentials(uniforms)
+            return run(_marked_race, kept, noise, marked, marks, settings)
         scores = run(race, kept, noise, settings)
         if proposals is None:
             return scores
-        toss = kernels.coin(chunk, Purpose.ACCEPT_DRAFT)
-        fresh = kernels.noise(chunk, Purpose.DRAW_AFTER_REJECTION)
+        toss = sampler.coin_for(Purpose.ACCEPT_DRAFT, chunk)
+        fresh = sampler.noise_for(Purpose.DRAW_AFTER_REJECTION, chunk)
         return run(reject_drafts, scores, kept, settings, proposals, toss, fresh)
 
     def _marks(self) -> Marks:
-        kernels, chunk, watermark = self._kernels, self._chunk, self._config.watermark
+        sampler, chunk, watermark = self._sampler, self._chunk, self._config.watermark
         assert watermark is not None
         scope = watermark.deduplicate_contexts
-        return kernels.run(
+        return self._run(
             find_marks,
             chunk.settings,
             chunk.options,
             self._history(),
             None if scope == "none" else self._repeats(),
             chunk.watermark_skip,
-            None if watermark.alpha is None else kernels.coin(chunk, Purpose.WATERMARK_KEY),
+            None if watermark.alpha is None else sampler.coin_for(Purpose.WATERMARK_KEY, chunk),
             watermark.context_width,
             scope,
         )
@@ -122,7 +132,7 @@ class Pipeline:
             chunk = self._chunk
             assert chunk.state is not None
             stored, width = chunk.state.history, chunk.needs.history
-            self._made["history"] = self._kernels.run(
+            self._made["history"] = self._run(
                 latest_first, stored, chunk.settings, chunk.options, width
             )
         return self._made["history"]
@@ -130,7 +140,7 @@ class Pipeline:
     def _repeats(self) -> Tensor:
         if "repeats" not in self._made:
             most = self._chunk.needs.repeat
-            self._made["repeats"] = self._kernels.run(repeat_lengths, self._history(), most)
+            self._made["repeats"] = self._run(repeat_lengths, self._history(), most)
         return self._made["repeats"]
 
 

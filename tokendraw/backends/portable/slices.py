@@ -36,7 +36,6 @@ from .pipeline import Pipeline
 from .sampler import PortableSampler
 from .scores import first_highest
 from .slice_logprobs import describe, report
-from .torch_kernels import TorchKernels
 
 _CHUNK_LOGITS = 2**21
 _PEAK_WEIGHT = 2.0**42  # a row of 2**20 such weights fits in int64
@@ -49,7 +48,7 @@ class TorchSlice:
         if (torch.ones(1, dtype=torch.int64, device=device) << 40 >> 40).item() != 1:
             raise BackendError(f"{device} cuts int64 to 32 bits; gather the logits and sample them")
         self._config, self._start, self._stop = config, start, stop
-        self._kernels = TorchKernels(PortableSampler(device, config))
+        self._sampler = PortableSampler(device, config)
         self._heated = temperature_first(config.order)
         self._ids = torch.arange(start, stop, device=device)
 
@@ -229,7 +228,7 @@ class TorchSlice:
     def _chunks(self) -> Iterator[tuple[slice, Pipeline]]:
         """As in `PortableSampler`, this reads a few integers back, to skip what no row asks for."""
         for chunk in split_rows(self._batch, self._config, _CHUNK_LOGITS):
-            yield chunk.rows, Pipeline(self._kernels, self._config, chunk)
+            yield chunk.rows, Pipeline(self._sampler, chunk)
 
 
 def _padded(keys: Tensor, columns: int) -> Tensor:

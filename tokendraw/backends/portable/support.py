@@ -1,12 +1,14 @@
 """Takes a chunk through the filters, in the config's order."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from ...interface.config import SamplerConfig
 from ...interface.noise import Purpose
 from ...interface.orders import (
     CORE_FILTERS,
@@ -18,12 +20,13 @@ from ...interface.orders import (
 )
 from ...interface.rows import RowSettings
 from .chunk import Chunk
-from .extra_filters import keep_epsilon, keep_eta, keep_top_n_sigma, keep_xtc, spare
-from .kernels import Kernels
+from .extra_filters import PLAIN_FILTERS, keep_typical_p, keep_xtc, spare
 from .scores import at_unit_temperature, is_greedy, keep_first
 
-_PLAIN = {"top_n_sigma": keep_top_n_sigma, "epsilon_cutoff": keep_epsilon, "eta_cutoff": keep_eta}
-_HANDLED = ("temperature", *CORE_FILTERS, "typical_p", "xtc", *_PLAIN)
+if TYPE_CHECKING:
+    from .sampler import PortableSampler
+
+_HANDLED = ("temperature", *CORE_FILTERS, "typical_p", "xtc", *PLAIN_FILTERS)
 # Without these, nothing but the draw looks at what a greedy row keeps after its first token.
 _SEE_THE_SUPPORT = ("filters", "orders", "masks", "logprobs", "rejection")
 
@@ -42,9 +45,10 @@ def _runs(order: Order) -> tuple[tuple[str, ...], ...]:
     return tuple(runs)
 
 
-def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk: Chunk) -> Tensor:
+def keep_support(sampler: PortableSampler, logits: Tensor, chunk: Chunk) -> Tensor:
     """Screened `logits`, with -inf at the tokens that cannot be drawn."""
-    run, settings, reals = kernels.run, chunk.settings, chunk.options.reals
+    config, run = sampler.config, sampler._run_step
+    settings, reals = chunk.settings, chunk.options.reals
     if not temperature_first(config.order):
         settings = run(at_unit_temperature, settings)
     for stages in _runs(config.order):
@@ -57,37 +61,34 @@ def keep_support(kernels: Kernels, config: SamplerConfig, logits: Tensor, chunk:
         elif stage in CORE_FILTERS:
             part = chunk
             if stages != CORE_FILTERS or settings is not chunk.settings:
-                part = _with_only(stages, kernels, config, chunk, settings)
+                part = _with_only(stages, sampler, chunk, settings)
             if "truncate" in chunk.needs.steps:
-                logits = kernels.truncate(logits, part)
+                logits = sampler.truncate(logits, part)
             if any(feature in config.features for feature in _SEE_THE_SUPPORT):
                 logits = run(_narrow_greedy_rows, logits, part.settings)
         elif stage not in chunk.needs.steps or reals is None:
             continue
         elif stage == "typical_p":
-            logits = kernels.keep_typical_p(logits, settings, reals)
+            logits = run(keep_typical_p, logits, settings, reals, sampler._cutoff_search)
         elif stage == "xtc":
-            kept = run(keep_xtc, logits, settings, reals, kernels.coin(chunk, Purpose.XTC_COIN))
+            kept = run(keep_xtc, logits, settings, reals, sampler.coin_for(Purpose.XTC_COIN, chunk))
             if "xtc_spared" in chunk.needs.steps:
                 kept = run(spare, logits, kept, chunk.state, chunk.options)
             logits = kept
         else:
-            logits = run(_PLAIN[stage], logits, settings, reals)
+            logits = run(PLAIN_FILTERS[stage], logits, settings, reals)
     return logits
 
 
 def _with_only(
-    stages: tuple[str, ...],
-    kernels: Kernels,
-    config: SamplerConfig,
-    chunk: Chunk,
-    settings: RowSettings,
+    stages: tuple[str, ...], sampler: PortableSampler, chunk: Chunk, settings: RowSettings
 ) -> Chunk:
     off, needs = tuple(name for name in CORE_FILTERS if name not in stages), chunk.needs
-    candidates = config.vocab_size if "top_k" in off else needs.candidates
+    vocab_size = sampler.config.vocab_size
+    candidates = vocab_size if "top_k" in off else needs.candidates
     return replace(
         chunk,
-        settings=kernels.run(_turn_off, settings, off, config.vocab_size),
+        settings=sampler._run_step(_turn_off, settings, off, vocab_size),
         needs=needs._replace(steps=needs.steps - frozenset(off), candidates=candidates),
     )
 

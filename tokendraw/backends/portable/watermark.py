@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...interface import prf
+from ...interface.noise import philox
 from ...interface.options import RowOptions
-from ...interface.prf import uniforms
 from ...interface.rows import RowSettings
 from ...interface.state import Integer, Real, Uses
 from ...interface.watermark import Watermark
@@ -56,15 +57,19 @@ def find_marks(
     return Marks(marked, keys, contexts)
 
 
-def uniforms_of(top_bits: Tensor) -> Tensor:
-    """u, from a word's top 24 bits m. The product rounds to the float just under (m + 1) / 2^24."""
-    return (top_bits + 1).float() * (2.0**-24 * (1 - 2.0**-24))
+def philox_uniforms(keys: Tensor, contexts: Tensor, vocab_size: int) -> Tensor:
+    """u(token) from the built-in function, with one Philox call for each four ids."""
+    s0, s1, s2, s3 = prf.context_state(keys, contexts)
+    fours = torch.arange(-(-vocab_size // 4), device=keys.device)
+    key = keys[:, :1] ^ s3, keys[:, 1:] ^ prf.TOKEN_DOMAIN
+    words = torch.stack(philox((fours, s0, s1, s2), key), 2).flatten(1)
+    return prf.uniforms_of(words[:, :vocab_size] >> 8)
 
 
 def own_uniforms(watermark: Watermark, keys: Tensor, contexts: Tensor, vocab_size: int) -> Tensor:
     """u(token) from the user's `prf`."""
     tokens = torch.arange(vocab_size, device=keys.device).repeat(len(keys), 1)
-    return uniforms(watermark, keys, contexts.long(), tokens)
+    return prf.uniforms(watermark, keys, contexts.long(), tokens)
 
 
 def race_in_float64(logits: Tensor, u: Tensor, settings: RowSettings) -> Tensor:

@@ -11,8 +11,7 @@ from typing import Any
 
 import torch
 
-from ...portable.kernels import Output
-from ..runtime import Runtime, stand_in
+from ..runtime import Output, Runtime, stand_in
 from ..startup import check_known_answers, holds_int64
 from .call import Call
 from .modes import DeviceOperations, HostTensors

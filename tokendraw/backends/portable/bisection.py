@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...interface.limits import FLOAT32_MAX
-from ..portable.masses import total
+from .masses import total
 
 _RANGE_BITS = 9
 _MANTISSA_BITS = 23
@@ -26,13 +26,13 @@ _RANGES = _evenly_spaced_ranges()
 def float_ranges(device: torch.device) -> Tensor:
     """[2, 512]: the start and the width of each run of 2**23 evenly spaced floats, in order.
 
-    With it the search needs no bitcast, which not every mode of the device is known to have.
+    With it the search needs no bitcast, which not every device has.
     """
     return torch.tensor(_RANGES, dtype=torch.float32, device=device)
 
 
 def bisect(ranges: Tensor, logits: Tensor, weights: Tensor, limit: Tensor) -> Tensor:
-    """A `portable.filters.Search`, once it is given `float_ranges`."""
+    """A `filters.Search`, once it is given `float_ranges`."""
 
     def reaches(value: Tensor) -> Tensor:
         return total(weights, logits >= value) >= limit

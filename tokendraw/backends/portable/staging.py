@@ -7,9 +7,8 @@ from ...interface.batch import PADDING_SLOT, Batch
 from ...interface.config import SamplerConfig
 from ...interface.drafts import Drafts
 from ...interface.features import STATE_FEATURES
-from ..portable.rejection import Proposals, locate_drafts
-from .runtime import bucket
-from .words import HALF, Word, join
+from ...interface.tensors import bucket
+from .rejection import Proposals, locate_drafts
 
 _CHUNK_LOGITS = 2**24
 _LEAST_ROW_COST = 64  # the noise is computed for whole groups
@@ -125,6 +124,7 @@ def _halves(seed: Tensor) -> Tensor:
     """int64 seeds as int32 [slots, 2], with no cast that has to wrap."""
     quarters = []
     for _ in range(4):
-        quarters.append((seed & HALF).int())
+        quarters.append((seed & 0xFFFF).int())
         seed = seed >> 16
-    return torch.stack([join(Word(*quarters[:2])), join(Word(*quarters[2:]))], 1)
+    pairs = quarters[:2], quarters[2:]
+    return torch.stack([((high ^ 0x8000) - 0x8000) * 0x10000 + low for low, high in pairs], 1)
