@@ -1,5 +1,6 @@
-"""The worked example and the guide's own backend, installed and checked as a vendor would."""
+"""The two example backends, installed and checked as a vendor would."""
 
+import ast
 import json
 import os
 import re
@@ -34,8 +35,19 @@ def site(tmp_path_factory):
 
 
 def test_the_example_is_under_60_lines_and_the_guide_shows_its_sampler():
-    assert sum(len(path.read_text().splitlines()) for path in EXAMPLE.glob("*/*.py")) < 60
+    assert (
+        sum(len(path.read_text().splitlines()) for path in EXAMPLE.glob("tokendraw_acme/*.py")) < 60
+    )
     assert (EXAMPLE / "tokendraw_acme" / "sampler.py").read_text() in GUIDE
+    assert (EXAMPLE / "tokendraw_acme_plain" / "penalties.py").read_text() in GUIDE
+
+
+def test_the_examples_reach_for_no_private_member_and_no_packed_layout():
+    """tests/released holds their imports to the page of public names."""
+    trees = [ast.parse(path.read_text()) for path in EXAMPLE.glob("*/*.py")]
+    used = {n.attr for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Attribute)}
+    assert {"history", "prompt_length", "read"} <= used
+    assert not [name for name in used if name.startswith("_") or name in ("state", "options")]
 
 
 def test_the_example_is_discovered_and_selected_by_priority(site):
@@ -51,20 +63,18 @@ def test_the_example_gets_a_marker_that_selects_it_in_the_shipped_suite(site):
     assert "acme: passed on cpu" in output
 
 
-def test_the_example_passes_the_check(site):
-    summary = json.loads(python(site, "-m", "tokendraw", "check", "acme", "--json"))
-    assert list(summary["backends"]) == ["acme"]
-    assert summary["backends"]["acme"]["passed"]
+def test_the_example_passes_the_check_which_ends_with_its_verdict(site):
+    output = python(site, "-m", "tokendraw", "check", "acme")
+    assert output.splitlines()[-1] == "acme: passed on cpu"
+    assert len(output.splitlines()) < 70 and "SKIPPED" not in output
+    assert re.search(r"^penalties +\d+ passed", output, re.MULTILINE)
+    assert re.search(r"^logprobs +\d+ passed", output, re.MULTILINE)
 
 
-def test_the_guides_backend_from_scratch_passes_the_check(tmp_path):
-    section = GUIDE.partition("\n## From scratch")[2].partition("\n## ")[0]
-    blocks = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
-    (tmp_path / "plain.py").write_text("".join(blocks))
-    (metadata := tmp_path / "plain-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: plain\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text("[tokendraw]\nplain = plain\n")
-    summary = json.loads(python(tmp_path, "-m", "tokendraw", "check", "plain", "--json"))
-    capabilities = summary["backends"]["plain"]["capabilities"]
+def test_the_example_from_scratch_passes_the_check(site):
+    summary = json.loads(python(site, "-m", "tokendraw", "check", "acme-plain", "--json"))
+    assert list(summary["backends"]) == ["acme-plain"]
+    assert summary["backends"]["acme-plain"]["passed"]
+    capabilities = summary["backends"]["acme-plain"]["capabilities"]
     assert capabilities["float32"]["passed"] == capabilities["float16"]["skipped"] > 0
     assert capabilities["penalties"]["passed"] > 0 < capabilities["logprobs"]["passed"]

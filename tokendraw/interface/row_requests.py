@@ -31,7 +31,7 @@ class RowRequests:
         self._dead = self.settings.padding | self.settings.invalid
 
     def read(self, name: str) -> Tensor:
-        """A setting of the features "penalties", "bias", "filters" or "logprobs", as [rows, 1].
+        """A setting that has a column, or one of "bias" or "logprobs", as [rows, 1].
 
         Numbers are float32 and integers int32. `logprobs` is -1 for None. `logit_bias` is
         [rows, vocab_size], and `logprob_token_ids` is [rows, max_logprob_token_ids], ending in -1s.

@@ -27,6 +27,11 @@ def create(device: torch.device, config: tokendraw.SamplerConfig) -> tokendraw.S
 def tokendraw_backends() -> list[tokendraw.Backend]:
     return [
         tokendraw.Backend(
-            name="acme", device_types=("cpu",), priority=60, probe=probe, create=create
+            name="acme",
+            device_types=("cpu",),
+            priority=60,
+            probe=probe,
+            create=create,
+            features=("penalties", "logprobs"),  # `PortableSampler` has the code for them
         )
     ]
