@@ -5,9 +5,10 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from ..interface.checks import shown
+from ..interface.checks import check_integer, shown
 from ..interface.config import LOGITS_DTYPES, SamplerConfig
 from ..interface.head import Head, Projection
+from ..interface.limits import MAX_ROWS
 from ..interface.memory import check_plain
 from ..interface.tensors import check_tensor
 from ..registry.selection import select_backend
@@ -24,6 +25,7 @@ def create_head(
     scale: float = 1.0,
     soft_cap: float | None = None,
     dtype: torch.dtype | None = None,
+    screened_rows: int | None = None,
     backend: str | None = None,
 ) -> Head:
     """A head on the weight's device, which reads `weight` and `bias` where they lie.
@@ -31,6 +33,9 @@ def create_head(
     Its logits are `scale * (hidden @ weight.T + bias)`, and under a soft cap
     `soft_cap * tanh(that / soft_cap)`. Their `dtype` is the weight's, or float32 if that is asked
     for. `weight` is [at least vocab_size, width], as in `torch.nn.Linear`.
+
+    `screened_rows` is the largest batch to screen, and 0 keeps no copy of the weight. By default
+    the backend screens the batches that gain by it.
     """
     if not isinstance(config, SamplerConfig):
         raise ValueError(f"config must be a SamplerConfig, not {type(config).__name__}")
@@ -50,8 +55,10 @@ def create_head(
         soft_cap=None if soft_cap is None else _check_factor("soft_cap", soft_cap),
         dtype=dtype,
     )
+    if screened_rows is not None:
+        screened_rows = check_integer("screened_rows", screened_rows, 0, MAX_ROWS)
     name = select_backend(weight.device, config, backend=backend).name
-    return RoutingHead(projection, config, name)
+    return RoutingHead(projection, config, screened_rows, name)
 
 
 def _check_weight(weight: Tensor, config: SamplerConfig) -> None:

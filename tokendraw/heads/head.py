@@ -26,10 +26,12 @@ from .plain import project
 
 
 class RoutingHead:
-    def __init__(self, projection: Projection, config: SamplerConfig, backend: str) -> None:
+    def __init__(
+        self, projection: Projection, config: SamplerConfig, rows: int | None, backend: str
+    ) -> None:
         weight = projection.weight
         self.config, self.device = config, weight.device
-        self._projection, self._backend = projection, backend
+        self._projection, self._arguments = projection, (projection, config, rows, backend)
         self._given = {"weight": weight, "bias": projection.bias}
         self._layouts = {name: Layout(t) for name, t in self._given.items() if t is not None}
         self._sampler = create_sampler(self.device, config, backend=backend)
@@ -37,8 +39,8 @@ class RoutingHead:
         self._screen: Screen | None = None
         create = select_backend(self.device, config, backend=backend).screen
         with torch.inference_mode(False):
-            if create and weight.stride(1) == 1 and can_screen(weight, config):
-                self._screen = create(projection, config)
+            if create and rows != 0 and weight.stride(1) == 1 and can_screen(weight, config):
+                self._screen = create(projection, config, rows and min(rows, config.max_rows))
             shape = config.max_rows, len(weight) + -len(weight) % GROUP
             self._buffer = torch.empty(shape, dtype=projection.dtype, device=self.device)
         self._views: dict[int, Tensor] = {}
@@ -46,7 +48,7 @@ class RoutingHead:
         self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RoutingHead, (self._projection, self.config, self._backend)
+        return RoutingHead, self._arguments
 
     def warmup(self) -> WarmupReport:
         start = time.perf_counter()
