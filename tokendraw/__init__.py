@@ -13,9 +13,11 @@ from .registry.discovery import list_backends, plugin_errors, register, unregist
 from .registry.selection import create_sampler, probe_backend, select_backend
 
 if TYPE_CHECKING:
+    from .heads.creation import create_head
     from .interface.batch import Batch
     from .interface.config import SamplerConfig
     from .interface.drafts import Drafts
+    from .interface.head import Head
     from .interface.logprobs import Logprobs
     from .interface.masks import SamplingMasks
     from .interface.result import SampleResult, Status
@@ -37,6 +39,7 @@ __all__ = [
     "Batch",
     "Detection",
     "Drafts",
+    "Head",
     "HostMasks",
     "Logprobs",
     "MaskLists",
@@ -54,6 +57,7 @@ __all__ = [
     "WarmupReport",
     "Watermark",
     "committed_masks",
+    "create_head",
     "create_sampler",
     "detect",
     "hookimpl",
@@ -71,6 +75,8 @@ __all__ = [
 _NEEDS_TORCH = {
     "Batch": ".interface.batch",
     "Drafts": ".interface.drafts",
+    "Head": ".interface.head",
+    "create_head": ".heads.creation",
     "Logprobs": ".interface.logprobs",
     "SamplingMasks": ".interface.masks",
     "Verifier": ".interface.verification",
