@@ -8,7 +8,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from tokendraw import SamplerConfig, Watermark
-from tokendraw.backends.cuda.runtime.variants import variants
+from tokendraw.backends.cuda.runtime.variants import SELF_TEST, variants
 from tokendraw.backends.cuda.slices import CudaSlice
 from tokendraw.interface.features import EXTENSIONS, FEATURES
 
@@ -18,7 +18,12 @@ def config(**options):
 
 
 def plain():
-    return variants(SamplerConfig(vocab_size=151_936)).values()
+    return [*variants(SamplerConfig(vocab_size=151_936)).values(), SELF_TEST]
+
+
+def usual():
+    """The layouts differ too little to compile each for every GPU."""
+    return [v for v in plain() if v.kernel != "draw" or is_usual(v)]
 
 
 def featured():
@@ -46,16 +51,21 @@ def is_usual(variant):
 
 
 if __name__ == "__main__":
-    chosen = {"plain": plain, "featured": featured, "marked": marked, "sliced": sliced}[
-        sys.argv[1]
-    ]()
+    chosen = {f.__name__: f for f in (plain, usual, featured, marked, sliced)}[sys.argv[1]]()
+    name = sys.argv[2]
+    target = GPUTarget("hip", name, 64) if "gfx" in name else GPUTarget("cuda", int(name[3:]), 32)
     built = {}
     for variant in chosen:
-        code = variant.compile(GPUTarget("cuda", int(sys.argv[2]), 32)).asm
+        code = variant.compile(target).asm
+        if "ptx" in code:
+            text, binary, found = code["ptx"], code["cubin"], r"\.target (sm_\d+)"
+        else:
+            text, binary, found = code["amdgcn"], code["hsaco"], r"amdhsa-+(gfx\w+)"
         built[str(variant)] = {
             "kernel": variant.kernel,
-            "target": re.search(r"\.target (sm_\d+)", code["ptx"])[1],
-            "bytes": len(code["cubin"]),
-            "float_atomics": re.findall(r"\b(?:atom|red)\.\S*\.b?f\d+\S*", code["ptx"]),
+            "target": re.search(found, text)[1],
+            "bytes": len(binary),
+            "float_atomics": re.findall(r"\b(?:(?:atom|red)\.|\w+_atomic_)\S*[._]b?f\d+\S*", text),
+            "inline_assembly": "tt.elementwise_inline_asm" in code["ttir"],
         }
     print(json.dumps(built))

@@ -1,9 +1,9 @@
-"""Triton kernels for NVIDIA GPUs."""
+"""Triton kernels: `cuda` for NVIDIA GPUs, and `triton`, the same without inline PTX, for AMD's."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -46,17 +46,22 @@ def _probe(device: torch.device) -> str | None:
     import torch
 
     if torch.version.hip:
-        return "this is a ROCm build of torch, and the kernels are for NVIDIA GPUs"
-    if not torch.version.cuda:
+        return "this is a ROCm build of torch, and the kernels are for NVIDIA GPUs; see `triton`"
+    return _probe_gpu(device)
+
+
+def _probe_gpu(device: torch.device) -> str | None:
+    import torch
+
+    if not (torch.version.cuda or torch.version.hip):
         return "this build of torch has no CUDA; install one that has, from pytorch.org"
     if not torch.cuda.is_available():
         return "torch finds no CUDA device; check the driver and CUDA_VISIBLE_DEVICES"
     if (device.index or 0) >= torch.cuda.device_count():
         return f"there is no {device}: torch finds {torch.cuda.device_count()} CUDA devices"
-    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_CAPABILITY:
-        return (
-            f"Triton needs compute capability 8.0, and {device} has {capability[0]}.{capability[1]}"
-        )
+    major, minor = torch.cuda.get_device_capability(device)
+    if not torch.version.hip and (major, minor) < _OLDEST_CAPABILITY:
+        return f"Triton needs compute capability 8.0, and {device} has {major}.{minor}"
     return _probe_triton()
 
 
@@ -77,22 +82,33 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
     return CudaSampler(device, config)
 
 
-def _admit(admissions: Admissions) -> None:
-    _operations().admit(admissions)
+@unless_own_prf
+def _create_without_ptx(device: torch.device, config: SamplerConfig) -> Sampler:
+    from .sampler import CudaSampler
+
+    return CudaSampler(device, config, ptx=False)
 
 
-def _commit(commit: Commit) -> None:
-    _operations().commit(commit)
+def _admit(admissions: Admissions, ptx: bool = True) -> None:
+    _operations().admit(admissions, ptx)
 
 
-def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
+def _commit(commit: Commit, ptx: bool = True) -> None:
+    _operations().commit(commit, ptx)
+
+
+def _slices(
+    device: torch.device, config: SamplerConfig, start: int, stop: int, ptx: bool = True
+) -> SliceOperations:
     from .slices import CudaSlice
 
-    return CudaSlice(device, config, start, stop)
+    return CudaSlice(device, config, start, stop, ptx)
 
 
-def _find_masks(logits: torch.Tensor, rows: torch.Tensor, out: SamplingMasks) -> None:
-    _operations().find_masks(logits, rows, out)
+def _find_masks(
+    logits: torch.Tensor, rows: torch.Tensor, out: SamplingMasks, ptx: bool = True
+) -> None:
+    _operations().find_masks(logits, rows, out, ptx)
 
 
 @cache
@@ -117,4 +133,16 @@ def tokendraw_backends() -> list[Backend]:
     interpreted = replace(
         cuda, name="cuda-emulated", device_types=("cpu",), probe=_probe_interpreter
     )
-    return [replace(cuda, emulation=interpreted)]
+    without_ptx = Backend(
+        name="triton",
+        device_types=("cuda",),  # ROCm's name for its devices too
+        priority=5,  # under `portable`, as it has yet to pass the suite on an AMD GPU
+        probe=_probe_gpu,
+        create=_create_without_ptx,
+        features=_FEATURES,
+        commit=partial(_commit, ptx=False),
+        find_masks=partial(_find_masks, ptx=False),
+        slices=partial(_slices, ptx=False),
+        _admit=partial(_admit, ptx=False),
+    )
+    return [replace(cuda, emulation=interpreted), without_ptx]

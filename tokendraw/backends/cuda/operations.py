@@ -17,11 +17,11 @@ from .runtime.variants import Variant, commit_variant
 
 
 @lru_cache
-def _admit_launcher(device: torch.device) -> Launch:
-    return launcher(Variant("admit"), device)
+def _admit_launcher(device: torch.device, ptx: bool) -> Launch:
+    return launcher(Variant("admit"), device, ptx)
 
 
-def admit(given: Admissions) -> None:
+def admit(given: Admissions, ptx: bool) -> None:
     message, requests, inbox, by_slot, state = given
     if len(message) <= inbox.shape[0]:
         upload(inbox[: len(message)], message)
@@ -36,19 +36,19 @@ def admit(given: Admissions) -> None:
         int(state is not None and state.counts is not None),
         int(state is not None and state.bias is not None),
     )
-    _admit_launcher(inbox.device)(requests * PARTS.value, arguments, packing.state(state))
+    _admit_launcher(inbox.device, ptx)(requests * PARTS.value, arguments, packing.state(state))
 
 
 @lru_cache
-def _commit_launcher(history: bool, penalties: bool, device: torch.device) -> Launch:
-    return launcher(commit_variant(history, penalties), device)
+def _commit_launcher(history: bool, penalties: bool, device: torch.device, ptx: bool) -> Launch:
+    return launcher(commit_variant(history, penalties), device, ptx)
 
 
-def commit(given: Commit) -> None:
+def commit(given: Commit, ptx: bool) -> None:
     state, tokens = given.state, given.tokens
     history = state is not None and state.history is not None
     launch = _commit_launcher(
-        history, state is not None and state.counts is not None, tokens.device
+        history, state is not None and state.counts is not None, tokens.device, ptx
     )
     entry_steps = getattr(given, "entry_steps", None)
     entries = (
@@ -64,12 +64,12 @@ def commit(given: Commit) -> None:
     launch(1, entries, packing.state(state))
 
 
-def find_masks(logits: Tensor, rows: Tensor, out: SamplingMasks) -> None:
+def find_masks(logits: Tensor, rows: Tensor, out: SamplingMasks, ptx: bool) -> None:
     if (count := rows.shape[0]) == 0:
         return
     logits = logits.resolve_neg()
     sources, masks = (address(rows), out.vocab_size), packing.masks(out)
     parts = -(-out.vocab_size // PACKED_AT_A_TIME.value)
-    pack = launcher(Variant("pack_finite", dtype=logits.dtype), logits.device)
+    pack = launcher(Variant("pack_finite", dtype=logits.dtype), logits.device, ptx)
     pack(count * parts, (address(logits), *logits.stride()), sources, masks)
-    launcher(Variant("list_ids"), logits.device)(count, sources, masks)
+    launcher(Variant("list_ids"), logits.device, ptx)(count, sources, masks)

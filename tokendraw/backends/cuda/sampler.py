@@ -42,11 +42,17 @@ class Plan(NamedTuple):
 
 
 class CudaSampler:
-    def __init__(self, device: torch.device, config: SamplerConfig) -> None:
-        self.device, self.config = device, config
-        self._spec = Spec.of(config)
+    def __init__(
+        self,
+        device: torch.device,
+        config: SamplerConfig,
+        ptx: bool = True,
+        spec: Spec | None = None,
+    ) -> None:
+        self.device, self.config, self._ptx = device, config, ptx
+        self._spec = spec or Spec.of(config)
         self._featured, self._prepared = self._spec.featured, self._spec.prepared
-        self._variants = variants(config)
+        self._variants = variants(config, self._spec)
         self._launchers: dict[tuple, Launch] = {}
         self._workspace = Workspace(config, self._spec, device)
         self._plans: dict[tuple, Plan] = {}
@@ -54,12 +60,12 @@ class CudaSampler:
         self._turns = Turns(device)
         self._contexts = packing.contexts(config.watermark)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CudaSampler, (self.device, self.config)  # a copy must not keep these addresses
+    def __reduce__(self) -> tuple[Any, ...]:  # a copy must not keep these addresses
+        return CudaSampler, (self.device, self.config, self._ptx)
 
     def warmup(self) -> WarmupReport:
         start = time.perf_counter()
-        load(self._variants.values(), self.device)
+        load(self._variants.values(), self.device, self._ptx)
         names = tuple(map(str, self._variants.values()))
         return WarmupReport(variants=names, seconds=time.perf_counter() - start)
 
@@ -164,5 +170,5 @@ class CudaSampler:
     def _launcher(self, *key: object) -> Launch:
         if (launch := self._launchers.get(key)) is None:
             variant = self._variants[Key(*key)]  # type: ignore[arg-type]
-            launch = self._launchers[key] = launcher(variant, self.device)
+            launch = self._launchers[key] = launcher(variant, self.device, self._ptx)
         return launch

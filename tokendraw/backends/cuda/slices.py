@@ -27,7 +27,10 @@ _SEED = Rows._fields.index("seed")
 
 
 class CudaSlice:
-    def __init__(self, device: torch.device, config: SamplerConfig, start: int, stop: int) -> None:
+    def __init__(
+        self, device: torch.device, config: SamplerConfig, start: int, stop: int, ptx: bool = True
+    ) -> None:
+        self._ptx = ptx
         self._device, self._config, self._start, self._stop = device, config, start, stop
         self._spec = replace(
             Spec.of(config),
@@ -53,7 +56,7 @@ class CudaSlice:
         self._contexts = packing.contexts(config.watermark)
 
     def __reduce__(self) -> tuple[Any, ...]:  # a copy must not keep these addresses
-        return CudaSlice, (self._device, self._config, self._start, self._stop)
+        return CudaSlice, (self._device, self._config, self._start, self._stop, self._ptx)
 
     def variants(self, dtype: torch.dtype, aligned: bool) -> dict[str, Variant]:
         """What such logits need. Each kernel leaves out the features that it can do without."""
@@ -85,7 +88,7 @@ class CudaSlice:
         wanted = dict.fromkeys(variant for found in every for variant in found.values())
         wanted[commit_variant(self._spec.history, self._spec.penalties)] = None
         wanted[Variant("admit")] = None
-        load(wanted, self._device)
+        load(wanted, self._device, self._ptx)
         return tuple(map(str, wanted))
 
     def scan(self, logits: Tensor, batch: Batch) -> None:
@@ -93,8 +96,10 @@ class CudaSlice:
         key = logits.dtype, start % 8 == 0 and packing.is_aligned(logits, stop - start)
         if key not in self._launchers:
             variants = self.variants(*key)
-            load(variants.values(), self._device)
-            self._launchers[key] = {n: launcher(v, self._device) for n, v in variants.items()}
+            load(variants.values(), self._device, self._ptx)
+            self._launchers[key] = {
+                n: launcher(v, self._device, self._ptx) for n, v in variants.items()
+            }
         self._launch, self._count = self._launchers[key], count
 
         grid = spread(self._device, count, stop - start // GROUP * GROUP, self._spec.tile)

@@ -58,7 +58,7 @@ def draw_kernel(
     )
     if SPEC.hopper:
         gdc_wait()
-    if SPEC.compiled and (tl.program_id(0) >= rows.units) & (tl.program_id(0) < 2 * rows.units):
+    if SPEC.ptx and (tl.program_id(0) >= rows.units) & (tl.program_id(0) < 2 * rows.units):
         pause(rows.delay)
     fetched = fetch_tile(row, tiles.last, False, SPEC)
     settings = load_settings(index, rows, state, SPEC)

@@ -10,12 +10,14 @@ import numpy as np
 import torch
 import triton
 from torch import Tensor
+from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
+from ....interface.notice import compiling
 from ..kernels.base.arguments import LOGITS
-from .variants import KERNELS, Variant, field_types
-
-Launch = Callable[..., None]  # takes the number of programs, then a plain tuple for each argument
+from .binding import Bind, Launch, bind_through_triton, checked_binding
+from .variants import SELF_TEST, Variant, field_types
+from .workers import precompile
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 _DTYPES = {
@@ -25,9 +27,11 @@ _DTYPES = {
     "*i64": torch.int64,
     "*fp32": torch.float32,
 }
+_MOST_THREADS = 8  # each may start a process that imports torch
 
 # Loaded kernels are immutable, so samplers share them. They stay loaded, as graphs may hold them.
-_loaded: dict[tuple[Variant, torch.device], Launch] = {}
+_loaded: dict[tuple[Variant, torch.device, bool], Launch] = {}
+_bind: Bind | None = None  # once it is checked
 _loading = threading.Lock()
 _interpreting = threading.Lock()  # the interpreter patches Triton's globals as it runs
 
@@ -39,42 +43,57 @@ def address_or_null(tensor: Tensor | None) -> Any:
     return 0 if tensor is None else address(tensor)
 
 
-def launcher(variant: Variant, device: torch.device) -> Launch:
-    if (variant, device) not in _loaded:
-        load([variant], device)
-    return _loaded[variant, device]
+def launcher(variant: Variant, device: torch.device, ptx: bool = True) -> Launch:
+    if (variant, device, ptx) not in _loaded:
+        load([variant], device, ptx)
+    return _loaded[variant, device, ptx]
 
 
-def load(wanted: Collection[Variant], device: torch.device) -> None:
-    """Compile what is missing, on several threads, and put it on the device."""
+def load(wanted: Collection[Variant], device: torch.device, ptx: bool = True) -> None:
+    """Compile what is missing, side by side, and put it on the device."""
     with _loading:
-        missing = [variant for variant in wanted if (variant, device) not in _loaded]
+        missing = [variant for variant in wanted if (variant, device, ptx) not in _loaded]
         if INTERPRETED:
-            _loaded.update({(variant, device): _interpreted(variant) for variant in missing})
-            return
-        with torch.cuda.device(device), ThreadPoolExecutor(os.cpu_count()) as pool:
-            target = driver.active.get_current_target()
-            kernels = pool.map(lambda variant: variant.compile(target), missing)
-            for variant, kernel in zip(missing, kernels, strict=True):
-                _loaded[variant, device] = _compiled(kernel, variant, device.index)
+            launches = [_interpreted(variant) for variant in missing]
+        elif missing:
+            with compiling("cuda" if ptx else "triton"), torch.cuda.device(device):
+                launches = _compiled(missing, device.index, ptx)
+        for place, variant in enumerate(missing):
+            _loaded[variant, device, ptx] = launches[place]
 
 
-def _compiled(kernel: Any, variant: Variant, index: int) -> Launch:
-    """Calls the binary as torch's own compiler does: Triton's dispatch would outlast the kernel."""
-    run = kernel.run  # loads it
-    metadata, spec = kernel.packed_metadata, variant.spec
-    # What `torch.cuda.current_device` calls, once it has made sure that CUDA is initialised.
-    current_device, current_stream = torch._C._cuda_getDevice, driver.active.get_current_stream
+def _compiled(variants: list[Variant], index: int, ptx: bool) -> list[Launch]:
+    target, threads = current_target(index), min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    # This process compiles the first draw, and the small kernels.
+    others = [variant for variant in variants if variant.kernel == "draw"][1:] * (threads > 1)
 
-    def launch(programs: int, *arguments: Any) -> None:
-        if current_device() == index:
-            stream, function = current_stream(index), kernel.function  # so `kernel` stays loaded
-            run(programs, 1, 1, stream, function, metadata, None, None, None, *arguments, spec)
-        else:
-            with torch.cuda.device(index):
-                launch(programs, *arguments)
+    def build(variant: Variant) -> Any:
+        if variant in others:
+            if kernel := variant.cached(target, ptx):
+                return kernel
+            precompile(variant, target, ptx)
+        return variant.compile(target, ptx)
 
-    return launch
+    with ThreadPoolExecutor(threads) as pool:
+        kernels = pool.map(build, variants)
+        bind = _binding(target, index)  # meanwhile, as Triton first has to compile some C
+        return [bind(kernel, v.spec, index) for v, kernel in zip(variants, kernels, strict=True)]
+
+
+def current_target(index: int) -> GPUTarget:
+    if torch.version.hip:
+        return driver.active.get_current_target()
+    major, minor = torch.cuda.get_device_capability(index)  # without waiting for Triton's driver
+    return GPUTarget("cuda", 10 * major + minor, 32)
+
+
+def _binding(target: GPUTarget, index: int) -> Bind:
+    global _bind
+    if _bind is None:
+        if torch.cuda.is_current_stream_capturing():  # no answer can be waited for
+            return bind_through_triton
+        _bind = checked_binding(SELF_TEST.compile(target), index)
+    return _bind
 
 
 def _interpreted(variant: Variant) -> Launch:
@@ -96,6 +115,6 @@ def _interpreted(variant: Variant) -> Launch:
             for record, values in zip(variant.records.values(), arguments, strict=True)
         ]
         with _interpreting, np.errstate(all="ignore"), torch.inference_mode():
-            KERNELS[variant.kernel][(programs,)](*records, variant.spec)
+            variant.function[(programs,)](*records, variant.spec)
 
     return launch

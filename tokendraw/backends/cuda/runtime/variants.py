@@ -17,10 +17,12 @@ from ....interface.config import SamplerConfig, dtype_name
 from ..kernels.admit import admit_kernel
 from ..kernels.base.arguments import LOGITS, VECTORS
 from ..kernels.base.spec import THREADS, Spec
+from ..kernels.base.switch import PTX
 from ..kernels.commit import commit_kernel
 from ..kernels.draw import draw_kernel
 from ..kernels.find_masks import list_ids_kernel, pack_finite_kernel
 from ..kernels.prepare import prepare_kernel
+from ..kernels.self_test import self_test_kernel
 from ..kernels.slices.lists import join_kernel, likeliest_kernel, narrow_kernel
 from ..kernels.slices.logprobs import describe_kernel, report_kernel
 from ..kernels.slices.race import race_kernel
@@ -39,6 +41,7 @@ KERNELS = {
     "commit": commit_kernel,
     "pack_finite": pack_finite_kernel,
     "list_ids": list_ids_kernel,
+    "self_test": self_test_kernel,
     "slice_scan": scan_kernel,
     "slice_likeliest": likeliest_kernel,
     "slice_join": join_kernel,
@@ -64,6 +67,15 @@ class _Source(ASTSource):
         return hashlib.sha256(f"{given}{fingerprint()}".encode()).hexdigest()
 
 
+class _NotCached(Exception):
+    pass
+
+
+class _Lookup(_Source):
+    def make_ir(self, *arguments: Any) -> None:
+        raise _NotCached
+
+
 @cache
 def field_types(record: Any) -> list[tuple[str, ...]]:
     """For each field of an argument tuple: its Triton type, and then any promise about it."""
@@ -84,19 +96,45 @@ class Variant:
         return f"{self.kernel}[{dtype_name(self.dtype)}, {layout}{', bulk' * self.bulk}]"
 
     @property
+    def function(self) -> Any:
+        return KERNELS[self.kernel]
+
+    @property
     def records(self) -> dict[str, Any]:
         """The class of each run-time argument that this variant takes; None for one it does not."""
-        annotations = KERNELS[self.kernel].fn.__annotations__
+        annotations = self.function.fn.__annotations__
         records = {
             name: kind for name, kind in annotations.items() if name not in ("SPEC", "return")
         }
         if self.kernel == "draw" and not self.spec.featured:
             return {name: records[name] if name in _ALWAYS_PASSED else None for name in records}
-        return records
+        return records | {"unused": None} if "unused" in records else records
 
-    def compile(self, target: GPUTarget) -> CompiledKernel:
+    def options(self, spec: Spec, target: GPUTarget) -> dict[str, Any]:
+        options = {
+            "num_warps": THREADS // target.warp_size,
+            "num_stages": 1,  # the loops fetch ahead by hand, so the pipeliner would only take time
+            "sanitize_overflow": False,  # code that is dropped again, except in a debug build
+            "enable_fp_fusion": False,  # it would round otherwise than the reference does
+        }
+        if target.backend == "cuda":
+            options["maxnreg"] = _REGISTERS
+            options["launch_pdl"] = spec.hopper and self.kernel in _WAITING
+        return options
+
+    def compile(self, target: GPUTarget, ptx: bool = True) -> CompiledKernel:
         """Compile, or load from Triton's cache. This needs no GPU."""
-        spec = replace(self.spec, compiled=True, hopper=target.arch >= 90)
+        return self._compile(_Source, target, ptx)
+
+    def cached(self, target: GPUTarget, ptx: bool) -> CompiledKernel | None:
+        try:
+            return self._compile(_Lookup, target, ptx)
+        except _NotCached:
+            return None
+
+    def _compile(self, source_class: type[_Source], target: GPUTarget, ptx: bool) -> CompiledKernel:
+        nvidia = target.backend == "cuda"
+        spec = replace(self.spec, ptx=ptx and nvidia, hopper=ptx and nvidia and target.arch >= 90)
         signature: dict[str, Any] = {}
         constants: dict[str, Any] = {"SPEC": spec}
         promises = {}
@@ -110,16 +148,15 @@ class Variant:
             for field, marks in enumerate(types):
                 if VECTORS in marks or (LOGITS in marks and self.spec.aligned and place == 0):
                     promises[place, field] = [["tt.divisibility", 16]]
-        source = _Source(
-            KERNELS[self.kernel], signature | {"SPEC": "constexpr"}, constants, promises
-        )
-        options = {
-            "num_warps": THREADS // 32,
-            "maxnreg": _REGISTERS,
-            "enable_fp_fusion": False,  # it would round otherwise than the reference does
-            "launch_pdl": spec.hopper and self.kernel in _WAITING,
-        }
-        return triton.compile(source, target, options)
+        source = source_class(self.function, signature | {"SPEC": "constexpr"}, constants, promises)
+        earlier = PTX.set(spec.ptx)
+        try:
+            return triton.compile(source, target, self.options(spec, target))
+        finally:
+            PTX.reset(earlier)
+
+
+SELF_TEST = Variant("self_test")
 
 
 class Key(NamedTuple):
@@ -135,8 +172,8 @@ def commit_variant(history: bool, penalties: bool) -> Variant:
     return Variant("commit", Spec(history=history, penalties=penalties))
 
 
-def variants(config: SamplerConfig) -> Mapping[Key, Variant]:
-    spec = Spec.of(config)
+def variants(config: SamplerConfig, spec: Spec | None = None) -> Mapping[Key, Variant]:
+    spec = spec or Spec.of(config)
     return _variants(spec, tuple(config.dtypes), config.max_rows >= spec.bulk_rows)
 
 
@@ -146,7 +183,7 @@ def _tile(spec: Spec, dtype: torch.dtype, aligned: bool) -> int:
     return min(spec.tile, 64) if has_bulk else spec.tile
 
 
-@lru_cache  # `tokendraw.sample` makes a sampler for each call
+@lru_cache
 def _variants(spec: Spec, dtypes: tuple[torch.dtype, ...], bulk: bool) -> Mapping[Key, Variant]:
     layouts = [(dtype, aligned) for dtype in dtypes for aligned in (True, False)]
     found = [

@@ -12,6 +12,7 @@ from .....interface.noise import Purpose
 from .....interface.result import Status
 from .....interface.state import Integer, Real, Uses
 from . import spec
+from .routes import Route
 
 GROUP = tl.constexpr(limits.GROUP)
 INF = tl.constexpr(float("inf"))
@@ -25,6 +26,7 @@ SMALLEST_NORMAL = tl.constexpr(2.0**-126)
 THREADS = tl.constexpr(spec.THREADS)
 ALIGNED_GROUPS = tl.constexpr(spec.ALIGNED_GROUPS)
 CANDIDATES = THREADS  # the length of a row's list of candidate tokens
+TRACE = tl.constexpr(2)  # words after that list, in a traced kernel; two keep the alignment
 COUNT_MASK = tl.constexpr(state.COUNT_MASK)
 MAX_BREAKER_SEQUENCES = tl.constexpr(limits.MAX_BREAKER_SEQUENCES)
 MAX_CLOSING = tl.constexpr(limits.MAX_CLOSING)
@@ -67,4 +69,5 @@ STATUS = _constants("Status", Status.__members__)
 PURPOSE = _constants("Purpose", Purpose.__members__)
 WORD = _constants("Word", Word.__members__)
 PREPARED = _constants("Prepared", Prepared.__members__, int(PREPARED_COLUMNS))
+ROUTE = _constants("Route", Route.__members__)
 STAGE = _constants("Stage", {name: code for code, name in enumerate(spec.STAGES)})

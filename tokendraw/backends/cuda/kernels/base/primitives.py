@@ -4,73 +4,67 @@ import triton
 import triton.language as tl
 
 from .constants import GROUP, LARGEST, NO_ID, THREADS
+from .switch import has_ptx
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 # For large stages, which take and return scalars only. Triton's time to compile a function grows
 # with the cube of its size, so these are called and not inlined. Each must begin and end with a
 # barrier: Triton reuses shared memory across a call, and does not always put one there.
 noinline = triton.jit(noinline=True)
 
-if triton.knobs.runtime.interpret:
-    # The interpreter has no inline assembly, and runs a custom reduction element by element.
 
-    @triton.jit
-    def opaque(x: tl.tensor) -> tl.tensor:
-        return x
+@triton.jit
+def opaque(x: tl.tensor) -> tl.tensor:
+    """An optimisation barrier on a 32-bit `x`: no work on it is hoisted or merged.
 
-    opaque_copy = opaque
+    Most loops here run once, and what the compiler hoists only fills the registers.
+    """
+    if has_ptx():
+        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, False, 1)
+    return x
 
-    @triton.jit
-    def one_if_above(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
-        return (x > limit).to(tl.float32)
 
-    @triton.jit
-    def log2(x: tl.tensor) -> tl.tensor:
-        return tl.log2(x)
+@triton.jit
+def opaque_copy(x: tl.tensor) -> tl.tensor:
+    """As `opaque`, but free to move: it only keeps two uses from sharing their work."""
+    if has_ptx():
+        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, True, 1)
+    return x
 
-    @triton.jit
-    def scatter(base: tl.tensor, place: tl.tensor, value: tl.tensor, limit: tl.tensor) -> None:
-        tl.store(base + place, value, place < limit)
 
-    @triton.jit
-    def max_or_nan(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
-        return tl.where(tl.max((x != x).to(tl.int32), axis) > 0, float("nan"), tl.max(x, axis))
-
-else:
-
-    @triton.jit
-    def opaque(x: tl.tensor) -> tl.tensor:
-        """An optimisation barrier on a 32-bit `x`: no work on it is hoisted or merged.
-
-        Most loops here run once, and what the compiler hoists only fills the registers.
-        """
-        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, False, 1)
-
-    @triton.jit
-    def opaque_copy(x: tl.tensor) -> tl.tensor:
-        """As `opaque`, but free to move: it only keeps two uses from sharing their work."""
-        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, True, 1)
-
-    @triton.jit
-    def one_if_above(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
-        """1.0 or 0.0 in one instruction. A tile of plain comparisons runs out of predicates."""
-        return tl.inline_asm_elementwise(
+@triton.jit
+def one_if_above(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    """1.0 or 0.0 in one instruction. A tile of plain comparisons runs out of predicates."""
+    if has_ptx():
+        flag = tl.inline_asm_elementwise(
             "set.gt.f32.f32 $0, $1, $2;", "=f,f,f", [x, limit], tl.float32, True, 1
         )
+    else:
+        flag = (x > limit).to(tl.float32)
+    return flag
 
-    @triton.jit
-    def log2(x: tl.tensor) -> tl.tensor:
-        """One instruction, good to 2^-22, where `tl.log2` is a routine."""
-        return tl.inline_asm_elementwise(
+
+@triton.jit
+def log2(x: tl.tensor) -> tl.tensor:
+    """One instruction, good to 2^-22, where `tl.log2` is a routine."""
+    if has_ptx():
+        x = tl.inline_asm_elementwise(
             "lg2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
         )
+    else:
+        x = tl.log2(x)
+    return x
 
-    @triton.jit
-    def scatter(base: tl.tensor, place: tl.tensor, value: tl.tensor, limit: tl.tensor) -> None:
-        """Store each value whose place is under `limit`, from the thread that holds it.
 
-        `tl.store` would first move them all through shared memory, to coalesce the writes.
-        """
-        BITS: tl.constexpr = value.dtype.primitive_bitwidth
+@triton.jit
+def scatter(base: tl.tensor, place: tl.tensor, value: tl.tensor, limit: tl.tensor) -> None:
+    """Store each value whose place is under `limit`, from the thread that holds it.
+
+    `tl.store` first moves them all through shared memory, to coalesce the writes.
+    """
+    BITS: tl.constexpr = value.dtype.primitive_bitwidth
+    if has_ptx():
         tl.inline_asm_elementwise(
             _store_assembly(BITS),
             "=r,l,r,r,l" if BITS == 64 else "=r,l,r,r,r" if BITS == 32 else "=r,l,r,r,h",
@@ -79,25 +73,35 @@ else:
             False,
             1,
         )
+    else:
+        tl.store(base + place, value, place < limit)
 
-    @triton.constexpr_function
-    def _store_assembly(bits: int) -> str:
-        return (
-            "{ .reg .pred p; .reg .b64 a; setp.lt.s32 p, $2, $3; "
-            f"mad.wide.s32 a, $2, {bits // 8}, $1; @p st.global.b{bits} [a], $4; mov.b32 $0, 0; }}"
-        )
 
-    @triton.jit
-    def _larger_or_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-        return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+@triton.constexpr_function
+def _store_assembly(bits: int) -> str:
+    return (
+        "{ .reg .pred p; .reg .b64 a; setp.lt.s32 p, $2, $3; "
+        f"mad.wide.s32 a, $2, {bits // 8}, $1; @p st.global.b{bits} [a], $4; mov.b32 $0, 0; }}"
+    )
 
-    @triton.jit
-    def max_or_nan(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
-        return tl.reduce(x, axis, _larger_or_nan)
+
+@triton.jit
+def _larger_or_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def max_or_nan(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    if _INTERPRETED:  # which would run a custom reduction element by element
+        most = tl.where(tl.max((x != x).to(tl.int32), axis) > 0, float("nan"), tl.max(x, axis))
+    else:
+        most = tl.reduce(x, axis, _larger_or_nan)
+    return most
 
 
 @triton.jit
 def pause(nanoseconds: tl.tensor) -> None:
+    """PTX only. It changes no result, so its twin is to leave it out."""
     tl.inline_asm_elementwise(
         "{ .reg .pred p; .reg .b32 start, now; mov.u32 start, %globaltimer_lo; "
         "AGAIN: nanosleep.u32 200; mov.u32 now, %globaltimer_lo; sub.u32 $0, now, start; "

@@ -15,6 +15,7 @@ from .....interface.orders import (
     names_of,
     precedes,
 )
+from .routes import Route
 
 if TYPE_CHECKING:
     from .....interface.config import SamplerConfig
@@ -67,8 +68,10 @@ class Spec:
     float64: bool = False
     speculation: bool = False
     rejection: bool = False
-    compiled: bool = False  # and not interpreted
+    ptx: bool = False  # inline PTX is used, and not its twins: see `switch`
     hopper: bool = False  # or later: it may prefetch, and start as the kernel before it ends
+    closed: int = 0  # the `routes.SHORTCUTS` that no row may take
+    traced: bool = False  # each row notes the routes that it takes
     tile: int = 128  # groups that a scan reads at a time
     span: int = 64  # groups that are reopened at a time
 
@@ -134,7 +137,8 @@ class Spec:
     @property
     def late_edits(self) -> bool:
         """Whether any row can be drawn by `routes.late_edits`."""
-        return (self.sparse_edits or self.raw) and not self.masks
+        wanted = self.sparse_edits or self.raw
+        return wanted and not self.masks and not self.closed & Route.LATE_EDITS
 
     @property
     def reported(self) -> Spec:
@@ -160,7 +164,8 @@ class Spec:
     @property
     def exact_draws(self) -> bool:
         """Whether any row can need its exact support to be drawn at all."""
-        return self.filters or self.rejection or self.temperature_between
+        forced = bool(self.closed & Route.PIVOTS)
+        return self.filters or self.rejection or self.temperature_between or forced
 
     @property
     def needs_support(self) -> bool:

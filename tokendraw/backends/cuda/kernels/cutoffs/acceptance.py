@@ -10,11 +10,11 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..base.constants import INF, LARGEST, NO_ID, SMALLEST_NORMAL, TOP_P_MARGIN
+from ..base.constants import INF, LARGEST, NO_ID, ROUTE, SMALLEST_NORMAL, TOP_P_MARGIN
 from ..base.order import Cut, from_top
 from ..base.primitives import false, total
 from ..base.softmax import Scale, weight
-from ..rows.row import Row
+from ..rows.row import Row, is_open, note
 from ..rows.settings import Settings
 from ..rows.tiles import is_paired
 from ..summaries.dense import can_weigh_densely, weigh_densely
@@ -116,12 +116,18 @@ def accept_winner(
     least_ahead = total(tl.where(maxima > winner.logit, weight(maxima, scale), 0.0))
     undecided = least_ahead < share * bracket.most
     DENSE: tl.constexpr = is_paired(row.logits.dtype.element_ty, SPEC) and not SPEC.edited
-    if DENSE and undecided & (k == row.vocab) & (bracket.least == bracket.most):
+    if (
+        DENSE
+        and is_open(ROUTE.DENSE, SPEC)
+        and undecided & (k == row.vocab) & (bracket.least == bracket.most)
+    ):
         reaching = tl.sum((maxima >= winner.logit).to(tl.int32), 0)
         if (reaching * _DENSE_SHARE > row.groups) & can_weigh_densely(scale):
+            note(row, ROUTE.DENSE, SPEC)
             ahead = weigh_densely(row, scale, winner, SPEC) / bracket.most
             kept, undecided = ahead < share, tl.abs(ahead - share) <= _ROOM
     if undecided:
+        note(row, ROUTE.PIVOTS, SPEC)
         kept, bracket = _accept_by_pivots(row, scale, k, share, threshold, bracket, winner, SPEC)
     return kept, bracket
 

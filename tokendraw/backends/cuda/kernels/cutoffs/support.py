@@ -15,6 +15,7 @@ from ..base.constants import (
     MAX_SPARED,
     NO_ID,
     PURPOSE,
+    ROUTE,
     SMALLEST_NORMAL,
     STAGE,
     USES,
@@ -23,7 +24,7 @@ from ..base.order import Cut, Window, earlier, from_top, is_ahead, is_inside
 from ..base.primitives import f32, false, i32, noinline, total
 from ..base.softmax import Scale, least_logit, level, make_scale, weight
 from ..rows.noise import coin
-from ..rows.row import Row, load_maxima, load_summaries, logits_of
+from ..rows.row import Row, load_maxima, load_summaries, logits_of, note
 from ..summaries.reduce import TYPICAL, WEIGH, Typical, weigh_window
 from ..summaries.scan import Job
 from ..summaries.thresholds import min_p_threshold
@@ -67,6 +68,7 @@ def find_support(
 ) -> Support:
     """`first` is the row's first token, and `threshold` is what top-n-sigma left."""
     tl.debug_barrier()
+    note(row, ROUTE.SUPPORT, SPEC)
     settings, filters = job.settings, job.filters
     scale = make_scale(first.logit, filters.temperature)
     window = from_top(Cut(threshold, i32(NO_ID)))

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import DraftLogits, OptionalInputs
-from ..base.constants import LARGEST, NO_ID, SMALLEST_NORMAL
+from ..base.constants import GROUP, LARGEST, NO_ID, ROUTE, SMALLEST_NORMAL
 from ..base.order import Cut, Window, from_top
 from ..base.primitives import f32, false, i32, noinline
 from ..base.softmax import Scale, make_scale, weight
@@ -17,7 +17,7 @@ from ..cutoffs.acceptance import (
     top_p_share,
 )
 from ..cutoffs.support import Support, summed
-from ..rows.row import Row, load_maxima, load_summaries, logits_of
+from ..rows.row import Row, is_open, load_maxima, load_summaries, logits_of, note
 from ..rows.scores import Noise
 from ..summaries.reduce import weigh_window
 from ..summaries.scan import Job
@@ -73,9 +73,8 @@ def draw_token(
         if plan.top_k_or_p:
             winner = Cut(logits_of(row, token, SPEC), token)
             kept = is_in_nucleus(settings, terms.maxima, masses, scales.filters, winner)
-            token = tl.where(
-                kept & (settings.top_k == row.vocab) & (threshold == -LARGEST), token, -1
-            )
+            kept &= (settings.top_k == row.vocab) & (threshold == -LARGEST)
+            token = _if_kept(row, token, kept, SPEC)
     elif SPEC.exact_draws and plan.exact:
         window, scale = support.window, make_scale(support.first.logit, settings.temperature)
         if settings.temperature == 0:
@@ -105,6 +104,15 @@ def draw_token(
 
 
 @triton.jit
+def _if_kept(row: Row, token: tl.tensor, kept: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    """The token if the summaries have shown that it is `kept`, or else -1."""
+    kept &= is_open(ROUTE.SUMMARIES, SPEC)
+    if SPEC.traced and kept:
+        note(row, ROUTE.SUMMARIES, SPEC)
+    return tl.where(kept, token, -1)
+
+
+@triton.jit
 def _mass_from(
     row: Row, job: Job, maxima: tl.tensor, scale: Scale, threshold: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
@@ -130,17 +138,21 @@ def _accept_or_redraw(
     """Three tests, the cheapest first. Returns the token, or -1 to race those ahead of `winner`."""
     tl.debug_barrier()
     settings, scale, maxima, token = job.settings, scales.filters, load_maxima(row, SPEC), i32(-1)
-    masses = load_summaries(job.scratch.masses, row, True, 0.0, SPEC) * weight(maxima, scale)
+    # A shortlist that overflowed has no masses from the scan, but no group weighs more than 64.
+    masses = load_summaries(job.scratch.masses, row, job.plan.weighed, GROUP, SPEC)
+    masses *= weight(maxima, scale)
     untried = (bracket.most >= 0) | (settings.top_k < row.vocab) | (threshold > -LARGEST)
     if bracket.most < 0:
         bracket = first_bracket(settings, maxima, masses, scale, threshold, row.vocab)
     if not SPEC.inline_race or untried:
         kept = is_plainly_kept(row, settings, maxima, masses, scale, bracket, winner)
-        token = tl.where(kept, winner.token, -1)
-    if (token < 0) & (settings.top_k == row.vocab) & (bracket.least == bracket.most):
+        token = _if_kept(row, winner.token, kept, SPEC)
+    known = (settings.top_k == row.vocab) & (bracket.least == bracket.most)
+    if is_open(ROUTE.NUCLEUS, SPEC) and (token < 0) & known:
         token = draw_from_nucleus(row, settings, maxima, scales, winner, bracket.most, noise, SPEC)
     if token < 0:
         if SPEC.top_p_first and (settings.top_k < row.vocab) & (settings.top_p < 1):
+            note(row, ROUTE.PIVOTS, SPEC)
             tokens, ahead, _ = weigh_window(row, scale, from_top(winner), SPEC)
             kept = (tokens < settings.top_k) & (ahead < top_p_share(settings.top_p) * bracket.most)
             kept |= tokens == 0

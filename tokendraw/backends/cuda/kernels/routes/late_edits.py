@@ -9,12 +9,12 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import OptionalInputs, Reports, State
-from ..base.constants import ABSENT, CANDIDATES, INF, INTEGER, LARGEST, MAX_RAISED, PURPOSE
+from ..base.constants import ABSENT, CANDIDATES, INF, INTEGER, LARGEST, MAX_RAISED, PURPOSE, ROUTE
 from ..base.primitives import f32, false, highest, i32, unpack
 from ..reports.logprobs import blank_logprobs, report_from_list
 from ..rows.edits import SPARSE
 from ..rows.noise import noise_keys
-from ..rows.row import Row, load_maxima, load_summaries, logits_of
+from ..rows.row import Row, load_maxima, load_summaries, logits_of, note
 from ..rows.scores import Noise
 from ..rows.settings import LARGEST_SHORTLISTED_K
 from ..summaries.gather import gather_from
@@ -88,6 +88,7 @@ def draw_with_late_edits(
 
     winner = i32(-1)
     if found:
+        note(row, ROUTE.LATE_EDITS, SPEC)
         ordered, ordered_ids = in_order(row, x, token, count + raised)
         first, winner = unpack(tl.load(row.candidates))
         if not plan.greedy:

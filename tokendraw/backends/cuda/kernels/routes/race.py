@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import DraftLogits
-from ..base.constants import GROUP, INF, LARGEST, NO_GROUP, NO_ID, THREADS
+from ..base.constants import GROUP, INF, LARGEST, NO_GROUP, NO_ID, ROUTE, THREADS
 from ..base.order import Window, groups_reach, in_window
 from ..base.primitives import f32, highest, log2, noinline
 from ..base.softmax import Scale, level
 from ..rows.noise import least_noise
-from ..rows.row import Row, fetch, summaries_of, values
+from ..rows.row import Row, fetch, note, summaries_of, values
 from ..rows.scores import Noise, score
 from ..rows.watermark import LARGEST_GUMBEL
 from ..summaries.scan import Job
@@ -98,6 +98,7 @@ def race(
     Each round, every lane opens its group with the best bound, and starts to load its next. Under
     an active proposal q it draws from the residual max(p - q, 0), and returns -1 if that is empty.
     """
+    note(row, ROUTE.RACE, SPEC)
     bounds = _bounds(terms, scale, noise, window, SPEC)
     needed = f32(_LEAST_WINNING_SCORE)
     if SPEC.rejection and proposal.active:

@@ -6,13 +6,13 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import DraftLogits, OptionalInputs
-from ..base.constants import INF, PURPOSE, SMALLEST_NORMAL
+from ..base.constants import INF, PURPOSE, ROUTE, SMALLEST_NORMAL
 from ..base.order import Window, is_inside
 from ..base.primitives import f32, false, i32, log2, max_or_nan, noinline, tokens_of, total, widen
 from ..base.softmax import Scale, make_scale, weight
 from ..rows.history import draft_place
 from ..rows.noise import coin
-from ..rows.row import Row, load_summaries, logits_of
+from ..rows.row import Row, load_summaries, logits_of, note
 from ..summaries.scan import Job
 
 
@@ -69,6 +69,7 @@ def verify_draft(
 ) -> tuple[tl.tensor, Proposal]:
     """The draft if `u * q < p`, or else -1; and q, inactive if it cannot give the draft."""
     tl.debug_barrier()
+    note(row, ROUTE.REJECTION, SPEC)
     _, place, offset = locate_draft(index, optional, logits)
     given = tl.load(optional.drafts + place)
     inside = (given >= 0) & (given < row.vocab)

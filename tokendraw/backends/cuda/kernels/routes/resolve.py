@@ -6,14 +6,14 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import DraftLogits, Masks, OptionalInputs, Reports, Results
-from ..base.constants import INF, PURPOSE, STATUS
+from ..base.constants import INF, PURPOSE, ROUTE, STATUS
 from ..base.order import Cut, Window, from_top, is_ahead
 from ..base.primitives import f32, highest, i32, noinline
 from ..cutoffs.support import Support, find_support, only
 from ..reports.logprobs import blank_logprobs, report_logprobs
 from ..reports.masks import report_mask
 from ..rows.noise import noise_keys
-from ..rows.row import Row, load_summaries, logits_of, summaries_of
+from ..rows.row import Row, load_summaries, logits_of, note, summaries_of
 from ..rows.scores import Noise
 from ..summaries.argmax import first_in_order
 from ..summaries.scan import Job, rescan_row
@@ -80,7 +80,9 @@ def resolve(
         if plan.greedy | plan.needs_support:
             token = first_in_order(row, maxima, peak, SPEC)
         support = only(Cut(peak, token))
-        if not plan.greedy:
+        if plan.greedy:
+            note(row, ROUTE.ARGMAX, SPEC)
+        else:
             threshold = sigma_threshold(row, job, maxima, peak, SPEC)
             if SPEC.needs_support and plan.needs_support:
                 weigh = has_draft | ((plan.logprobs >= 0) & ~plan.reported)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..base.constants import ABSENT, CANDIDATES, INF, NO_ID
+from ..base.constants import ABSENT, CANDIDATES, INF, NO_ID, ROUTE
 from ..base.order import Cut, from_top
 from ..base.primitives import f32, i32, noinline, pack, unpack
 from ..base.softmax import Scale, level, make_scale, weight
 from ..cutoffs.acceptance import top_p_share
 from ..cutoffs.search import find_band, select
-from ..rows.row import Row, load_maxima, logits_of
+from ..rows.row import Row, is_open, load_maxima, logits_of, note
 from ..rows.scores import Noise, best_of, score
 from ..rows.settings import Settings
 from ..summaries.gather import gather_from
@@ -59,12 +59,17 @@ def draw_from_shortlist(
     SPEC: tl.constexpr,
 ) -> tl.tensor:
     token, count = gather_from(row, maxima, threshold, SPEC)
-    if count > CANDIDATES:
+    if is_open(ROUTE.CROWDED, SPEC) and count > CANDIDATES:
+        note(row, ROUTE.CROWDED, SPEC)
         count = _gather_first(row, scales.draw, threshold, settings.top_k, SPEC)
         tag = unpack(load_candidates(row, count))[1]
         token = tl.where(tl.arange(0, CANDIDATES) < count, tag >> 1, ABSENT)
-    x, token = in_order(row, logits_of(row, token, SPEC), token, count)
-    return draw_in_order(x, token, settings, scales, mass, noise, SPEC)
+    drawn = i32(-1)
+    if count <= CANDIDATES:
+        note(row, ROUTE.SHORTLIST, SPEC)
+        x, token = in_order(row, logits_of(row, token, SPEC), token, count)
+        drawn = draw_in_order(x, token, settings, scales, mass, noise, SPEC)
+    return drawn
 
 
 @noinline
@@ -104,6 +109,7 @@ def draw_from_nucleus(
     if tl.sum((maxima >= winner.logit).to(tl.int32), 0) <= _MOST_GROUPS:
         token, count = gather_from(row, maxima, winner.logit, SPEC)
         if count <= CANDIDATES:
+            note(row, ROUTE.NUCLEUS, SPEC)
             x, token = in_order(row, logits_of(row, token, SPEC), token, count)
             drawn = draw_in_order(x, token, settings, scales, mass, noise, SPEC)
     return drawn

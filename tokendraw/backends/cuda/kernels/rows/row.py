@@ -6,8 +6,9 @@ import triton
 import triton.language as tl
 
 from ..base.arguments import Scratch
-from ..base.constants import ALIGNED_GROUPS, CANDIDATES, GROUP, INF, THREADS
+from ..base.constants import ALIGNED_GROUPS, CANDIDATES, GROUP, INF, THREADS, TRACE
 from ..base.primitives import i32, tokens_of, widen
+from ..base.spec import Spec
 from .edits import Edits, apply_bans, apply_sparse_edits, fetch_counts
 
 
@@ -49,7 +50,7 @@ def open_row(
         logits, stride, readable = start + offset, column_stride.to(tl.int64), vocab
     groups = tl.cdiv(vocab, GROUP)
     summaries = index * (tl.cdiv(groups, ALIGNED_GROUPS) * ALIGNED_GROUPS)
-    candidates = scratch.candidates + index * CANDIDATES
+    candidates = scratch.candidates + index * (CANDIDATES + TRACE * SPEC.traced)
     return Row(
         logits,
         stride,
@@ -64,6 +65,18 @@ def open_row(
         candidates,
         i32(0),
     )
+
+
+@triton.jit
+def note(row: Row, ROUTE: tl.constexpr, SPEC: tl.constexpr) -> None:
+    """Record that the row takes a route, if the kernel is traced."""
+    if SPEC.traced:
+        tl.atomic_or(row.candidates + CANDIDATES, ROUTE)
+
+
+@triton.constexpr_function
+def is_open(route: int, spec: Spec) -> bool:
+    return not route & spec.closed
 
 
 @triton.jit

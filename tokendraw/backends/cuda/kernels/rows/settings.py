@@ -18,7 +18,7 @@ from ..base.arguments import (
     Rows,
     State,
 )
-from ..base.constants import INTEGER, LARGEST, MAX_COUNTER, MAX_SPARED, REAL, USES
+from ..base.constants import INTEGER, LARGEST, MAX_COUNTER, MAX_SPARED, REAL, ROUTE, USES
 from ..base.primitives import f32, i32
 
 LARGEST_SHORTLISTED_K = tl.constexpr(100)  # on a model's logits, its candidates fit the list
@@ -155,8 +155,11 @@ def make_plan(
         exact |= scaled & (settings.temperature != 1) & (settings.temperature > 0)
     greedy = ((settings.temperature == 0) | (settings.top_k == 1) | (settings.top_p == 0)) & ~exact
     truncated = (settings.top_k < vocab) | (settings.top_p < 1)
+    short = settings.top_k <= (0 if ROUTE.SHORTLIST & SPEC.closed else LARGEST_SHORTLISTED_K)
+    if ROUTE.PIVOTS & SPEC.closed:
+        exact |= truncated & ~greedy & ~short
     top_k_or_p = truncated & ~greedy & ~exact
-    shortlisted = top_k_or_p & (settings.top_k <= LARGEST_SHORTLISTED_K)
+    shortlisted = top_k_or_p & short
     needs_support, reported = exact, logprobs >= 0
     if SPEC.masks:
         needs_support = valid

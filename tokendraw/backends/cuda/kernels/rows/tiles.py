@@ -57,7 +57,7 @@ def read_tile(
         x = tl.reshape(tl.join(low, high), (group.shape[0], GROUP))
     else:
         x = unedited_values(row, group, fetched, SPEC)
-    if SPEC.compiled and fetched.dtype == tl.int32:
+    if SPEC.ptx and fetched.dtype == tl.int32:
         if tl.bfloat16 == DTYPE:
             low, high = halves(tl.reduce(fetched, 1, _larger_bfloat16s), DTYPE)
         else:

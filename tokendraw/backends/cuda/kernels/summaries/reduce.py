@@ -138,13 +138,18 @@ def sort_candidates(row: Row, count: tl.tensor) -> None:
     # Whole runs of 32 are compared, so the last is filled up with values under every token's.
     filler = count + tl.arange(0, 32)
     tl.store(row.candidates + filler, _UNDER_ALL, filler < CANDIDATES)
+    _sort(row.candidates, count)
+
+
+@noinline
+def _sort(candidates: tl.tensor, count: tl.tensor) -> None:
     tl.debug_barrier()
     if count <= CANDIDATES // 4:
-        _rank(row.candidates, count, CANDIDATES // 4)
+        _rank(candidates, count, CANDIDATES // 4)
     elif count <= CANDIDATES // 2:
-        _rank(row.candidates, count, CANDIDATES // 2)
+        _rank(candidates, count, CANDIDATES // 2)
     else:
-        _rank(row.candidates, count, CANDIDATES)
+        _rank(candidates, count, CANDIDATES)
     tl.debug_barrier()
 
 

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from ..base.arguments import FeatureBuffers, Rows, Scratch
 from ..base.compact import compact_groups, listed_groups
-from ..base.constants import GROUP, INF, LARGEST, NO_GROUP
+from ..base.constants import GROUP, INF, LARGEST, NO_GROUP, ROUTE
 from ..base.prefetch import prefetch_lines
 from ..base.primitives import (
     f32,
@@ -25,7 +25,7 @@ from ..base.primitives import (
 )
 from ..base.softmax import level_factors
 from ..rows.edits import SPARSE, apply_bans, prefetch_edits, touched_groups
-from ..rows.row import Row, fetch, values
+from ..rows.row import Row, fetch, note, values
 from ..rows.settings import Filters, Plan, Settings, reported_temperature
 from ..rows.tiles import fetch_tile, read_tile
 from ..rows.watermark import LARGEST_GUMBEL, WatermarkKeys, group_words, least_watermark_noise
@@ -87,6 +87,7 @@ def scan(row: Row, job: Job, fetched: tl.tensor, tiles: TileRange, SPEC: tl.cons
             )
             _report(row, job, group, raw, maximum, f32(1), SPEC)
         if SPEC.bans and (row.edits.has_bans != 0) | (row.edits.forced >= 0):
+            note(row, ROUTE.SCANNED_EDITS, SPEC)
             x = apply_bans(row.edits, group, tokens_of(group), x)
             maximum = max_or_nan(x, 1)
         _summarise(row, job, group, x, maximum, SPEC)
@@ -113,6 +114,7 @@ def _list_touched(row: Row, tiles: TileRange, SPEC: tl.constexpr) -> tl.tensor:
 def _rescan(row: Row, job: Job, listed: tl.tensor, count: tl.tensor, SPEC: tl.constexpr) -> None:
     """Summarise again, edited, the few groups that a bias or a penalty touches."""
     tl.debug_barrier()
+    note(row, ROUTE.SCANNED_EDITS, SPEC)
     soon = listed_groups(listed, 0, count, _PREFETCHED_GROUPS)
     prefetch_lines(row.logits + soon * GROUP * row.stride, soon < row.groups, SPEC)
     prefetch_edits(row.edits, soon, SPEC)
@@ -148,6 +150,7 @@ def _summarise(
         _store(buffers.squares, row, group, group_sums(distance * distance))
     if SPEC.watermark and job.watermark.active & ~plan.shortlisted & ~plan.greedy:
         # No one hash bounds a group's watermark noise, so the scan has to hash every token.
+        note(row, ROUTE.WATERMARK, SPEC)
         log_noise = log2(least_watermark_noise(group_words(job.watermark, group)))
         max_gumbel = tl.max(_levels(x, maximum, job.settings.temperature) - log_noise, 1)
         _store(
