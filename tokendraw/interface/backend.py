@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .head import Projection, Screen
     from .masks import SamplingMasks
     from .sampler import Sampler
+    from .scoring import ScoreOperations
     from .slices import SliceOperations
 
 INTERFACE_VERSION = 1
@@ -47,6 +48,8 @@ class Backend:
             logits, the int64 row of them for each mask (-1 for none), and the masks to fill in.
         slices: Does the work of vocabulary-parallel sampling faster than torch ops. Optional. It
             is given the device, the config, and a rank's first id and the one past its last.
+        scoring: Returns operations that do the work of `score` and `score_hidden` faster than
+            torch ops. Optional. It is called for each pass.
         screen: Lets a `Head` read less of its weight. Optional. It is given the projection, the
             config and `screened_rows`, and may return None to leave a head to the plain matmul.
     """
@@ -64,6 +67,7 @@ class Backend:
     find_masks: Callable[[torch.Tensor, torch.Tensor, SamplingMasks], None] | None = None
     slices: Callable[[torch.device, SamplerConfig, int, int], SliceOperations] | None = None
     screen: Callable[[Projection, SamplerConfig, int | None], Screen | None] | None = None
+    scoring: Callable[[], ScoreOperations] | None = None
     _admit: Callable[[Admissions], None] | None = None  # for built-in backends only
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
+    from ...interface.scoring import ScoreOperations
     from ...interface.slices import SliceOperations
 
 _OLDEST_NUMBA = (0, 61)
@@ -58,6 +59,12 @@ def _commit(commit: Commit) -> None:
     _operations().commit_with_numba(commit)
 
 
+def _scoring() -> ScoreOperations:
+    from .scoring.operations import CpuScoring
+
+    return CpuScoring()
+
+
 def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
     from .slices.operations import CpuSlice
 
@@ -86,6 +93,7 @@ def tokendraw_backends() -> list[Backend]:
             commit=_commit,
             find_masks=_find_masks,
             slices=_slices,
+            scoring=_scoring,
             _admit=_admit,
         )
     ]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ...interface.config import SamplerConfig
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
+    from ...interface.scoring import ScoreOperations
     from ...interface.slices import SliceOperations
 
 _OLDEST_TRITON = (3, 6)
@@ -97,6 +98,12 @@ def _commit(commit: Commit, ptx: bool = True) -> None:
     _operations().commit(commit, ptx)
 
 
+def _scoring() -> ScoreOperations:
+    from .scoring.operations import CudaScoring
+
+    return CudaScoring()
+
+
 def _slices(
     device: torch.device, config: SamplerConfig, start: int, stop: int, ptx: bool = True
 ) -> SliceOperations:
@@ -128,6 +135,7 @@ def tokendraw_backends() -> list[Backend]:
         commit=_commit,
         find_masks=_find_masks,
         slices=_slices,
+        scoring=_scoring,
         _admit=_admit,
     )
     interpreted = replace(

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from ...interface.config import SamplerConfig
     from ...interface.sampler import Sampler
+    from ...interface.scoring import ScoreOperations
     from ...interface.slices import SliceOperations
     from .chunk import Chunk
     from .sampler import PortableSampler
@@ -43,6 +44,12 @@ def _create(device: torch.device, config: SamplerConfig) -> Sampler:
     from .sampler import PortableSampler
 
     return PortableSampler(device, config)
+
+
+def _scoring() -> ScoreOperations:
+    from .scoring import TorchScoring
+
+    return TorchScoring()
 
 
 def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
@@ -75,5 +82,6 @@ def tokendraw_backends() -> list[Backend]:
             create=_create,
             features=_FEATURES,
             slices=_slices,
+            scoring=_scoring,
         )
     ]
