@@ -41,8 +41,8 @@ class SamplerConfig:
             under "speculation" one more for each draft.
         dtypes: The dtypes that the logits may have. float32 is always added.
         features: The optional features in use. A backend that lacks one is refused.
-        order: Whose order of filters to follow: "vllm", "transformers" or "llama.cpp"; or a list
-            of stages. Those that it leaves out still apply, in their places in "vllm".
+        order: Whose order of filters to follow: "vllm", "transformers", "llama.cpp" or "sglang";
+            or a list of stages. Those that it leaves out still apply, in their places in "vllm".
         max_history: The longest prompt and output of a request whose settings look at them.
         max_banned_sequences: For one request, not counting those of a single token.
         logprobs_mode: Logprobs are of the model's logits ("raw"), of those after edits and

@@ -1,6 +1,7 @@
 """What the pipeline gives for a chunk, and how that gets into a `SampleResult`."""
 
 import math
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -47,7 +48,8 @@ def write_outcome(outcome: Outcome, out: SampleResult, rows: slice) -> None:
     if outcome.logprobs is not None:
         fields = zip(Report._fields, outcome.logprobs, strict=True)
         pairs += [(getattr(out.logprobs, name), part) for name, part in fields if part is not None]
-    with writing_to(out):
+    # torch 2.10 cannot trace `writing_to`, which a compiled call does not need.
+    with nullcontext() if torch.compiler.is_compiling() else writing_to(out):
         if out.logprobs is not None and outcome.logprobs is None:
             _blank(out.logprobs, rows)
         for target, part in pairs:
