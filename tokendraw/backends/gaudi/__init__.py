@@ -64,9 +64,13 @@ def _probe_emulation(device: torch.device) -> None:
 
 
 def _commit(commit: Commit) -> None:
-    from .commit import commit_as_one_graph
+    """As a graph of its own: in lazy mode it would join the caller's, which no warm-up has seen."""
+    from ...interface.commit import commit_or_undo
+    from .runtime import runtime_for
 
-    commit_as_one_graph(commit)
+    end_graph = runtime_for(commit.steps.device).end_graph
+    end_graph()
+    commit_or_undo(commit, end_graph)
 
 
 def _commit_emulated(commit: Commit) -> None:
