@@ -1,1 +1,1 @@
-"""`tokendraw.sample`, which sets up a sampler and its batch for one call."""
+"""`tokendraw.sample`, which sets up a sampler and its batch, and keeps them for the next call."""

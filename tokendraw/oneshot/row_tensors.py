@@ -22,6 +22,30 @@ _DTYPES = {
 }
 
 
+def batch_fields(settings: dict[str, Any], rows: int, device: torch.device) -> dict[str, Any]:
+    """The fields of a `Batch` for the settings that are given. The seed always has one."""
+    return {
+        "steps" if name == "step" else name: column(name, value, rows, device)
+        for name, value in settings.items()
+        if value is not None or name == "seed"
+    }
+
+
+def host_values(name: str, value: Any, rows: int) -> Any:
+    """A plain number or list, checked, as it is stored. None for all that needs `column`."""
+    if value is None or type(value) in (int, float):
+        return _stored(name, check_setting(name, value))
+    if type(value) in (list, tuple, range):
+        checked = _checked(name, value, rows)
+        if name != "seed" or None not in checked:
+            return [_stored(name, each) for each in checked]
+    return None
+
+
+def _stored(name: str, value: Any) -> Any:
+    return (value + 2**63) % 2**64 - 2**63 if name == "seed" else _narrow(name, value)
+
+
 def column(name: str, value: Any, rows: int, device: torch.device) -> Tensor:
     """Host values are checked here. Those already on the device are left to the sampler."""
     if isinstance(value, Tensor) and (value.is_cpu or value.device == device):
@@ -54,10 +78,14 @@ def _narrow(name: str, value: Any) -> Any:
     return min(value or 0, MAX_COUNTER) if name == "top_k" else value
 
 
-def _from_list(name: str, values: Sequence[Any], rows: int, device: torch.device) -> Tensor:
+def _checked(name: str, values: Sequence[Any], rows: int) -> list[Any]:
     if len(values) != rows:
         raise ValueError(f"{name} has {len(values)} values, but logits have {rows} rows")
-    checked = [check_setting(name, value, f"{name}[{row}]") for row, value in enumerate(values)]
+    return [check_setting(name, value, f"{name}[{row}]") for row, value in enumerate(values)]
+
+
+def _from_list(name: str, values: Sequence[Any], rows: int, device: torch.device) -> Tensor:
+    checked = _checked(name, values, rows)
     if name != "seed":
         narrowed = [_narrow(name, value) for value in checked]
         return torch.tensor(narrowed, dtype=_DTYPES[name], device=device)

@@ -7,15 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..interface.batch import OPTIONAL_SETTINGS, Batch
-from ..interface.call import check_logits, check_logits_dtype
+from ..interface.call import check_logits, check_logits_dtype, outside_graph
 from ..interface.checks import check_integer, listed
-from ..interface.config import SamplerConfig
 from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
 from ..interface.result import SampleResult
-from ..registry.selection import create_sampler
-from .row_tensors import column
-from .temporary_table import OPTIONS, sample_with_features
+from .features import OPTIONS, sample_with_features
+from .in_graph import sample_in_graph
+from .kits import config_of, take
+from .row_tensors import batch_fields, column
 
 Reals = float | Sequence[float | None] | np.ndarray | Tensor | None
 Integers = int | Sequence[int | None] | np.ndarray | Tensor | None
@@ -58,51 +57,41 @@ def sample(
     """
     check_logits(logits)
     check_logits_dtype(logits)
-    rows, device = logits.shape[0], logits.device
+    rows, columns = logits.shape
     if rows > MAX_ROWS:
         raise ValueError(f"logits have {rows} rows, more than the limit of {MAX_ROWS}")
     if vocab_size is not None:
         vocab_size = check_integer("vocab_size", vocab_size, 1, MAX_VOCAB_SIZE)
     if isinstance(seed, Iterator):  # it is read twice
         seed = listed("seed", seed, "seeds")
-    seeds = column("seed", seed, rows, device)
-
-    def optional(name: str, value: Reals) -> Tensor | None:
-        return None if value is None else column(name, value, rows, device)
-
-    settings = (  # in the order of OPTIONAL_SETTINGS
-        optional("temperature", temperature),
-        optional("top_k", top_k),
-        optional("top_p", top_p),
-        optional("min_p", min_p),
-        optional("sample_index", sample_index),
-    )
-    for name in options:
-        if name not in OPTIONS:
-            raise TypeError(f"sample() got an unexpected keyword argument {name!r}")
-    options = {name: value for name, value in options.items() if value is not None}
+    if options:
+        for name in options:
+            if name not in OPTIONS:
+                raise TypeError(f"sample() got an unexpected keyword argument {name!r}")
+        options = {name: value for name, value in options.items() if value is not None}
     if (
         step is None
         and _has_seed(seed)
         and "prompt_ids" not in options
         and "output_ids" not in options
     ):
+        column("seed", seed, rows, logits.device)  # a seed that is not valid is told first
         raise ValueError(
             "seed needs a step, or a loop would reuse its noise; "
             "pass step=<the count of tokens before this one>"
         )
-    if options:
-        given = zip(("steps", *OPTIONAL_SETTINGS), (optional("step", step), *settings), strict=True)
-        columns = {"seed": seeds} | {name: value for name, value in given if value is not None}
-        result = sample_with_features(
-            logits, vocab_size or logits.shape[1], columns, options, backend
-        )
-        return result.check() if check else result
-    steps = column("step", 0 if step is None else step, rows, device)
-    # The operator hides the backend from the compiler; eager calls skip its dispatch cost.
-    draw = _draw_operator if torch.compiler.is_compiling() else _draw
-    tokens, status = draw(logits.detach(), seeds, steps, *settings, vocab_size, backend, check)
-    return SampleResult(tokens=tokens, status=status)
+    settings = {
+        "seed": seed,
+        "step": 0 if step is None and not options else step,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "sample_index": sample_index,
+    }
+    if not options and torch.compiler.is_compiling():
+        return sample_in_graph(logits, settings, vocab_size, backend, check)
+    return _sample(logits, vocab_size or columns, settings, options, backend, check)
 
 
 def _has_seed(seed: Integers) -> bool:
@@ -111,48 +100,34 @@ def _has_seed(seed: Integers) -> bool:
     return seed is not None
 
 
-def _draw(
+def _sample(
     logits: Tensor,
-    seed: Tensor,
-    steps: Tensor,
-    temperature: Tensor | None,
-    top_k: Tensor | None,
-    top_p: Tensor | None,
-    min_p: Tensor | None,
-    sample_index: Tensor | None,
-    vocab_size: int | None,
+    vocab_size: int,
+    settings: dict[str, Any],
+    options: dict[str, Any],
     backend: str | None,
     check: bool,
-) -> tuple[Tensor, Tensor]:
-    rows, columns = logits.shape
-    config = SamplerConfig(
-        vocab_size=vocab_size or columns, max_requests=max(rows, 1), dtypes=(logits.dtype,)
-    )
-    # A sampler for each call: no scratch memory is shared among threads, streams or graphs.
-    sampler = create_sampler(logits.device, config, backend=backend)
-    if not rows:
-        result = SampleResult.empty(0, logits.device)
+) -> SampleResult:
+    if torch.compiler.is_dynamo_compiling():
+        return outside_graph(_sample, logits, vocab_size, settings, options, backend, check)
+    if options:
+        result = sample_with_features(logits, vocab_size, settings, options, backend)
     else:
-        batch = Batch(
-            slots=torch.arange(rows, device=logits.device),
-            steps=steps,
-            seed=seed,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            sample_index=sample_index,
-        )
-        result = sampler.sample(logits, batch)
-    if check:
-        result.check()
-    return result.tokens, result.status
+        result = _sample_plainly(logits, vocab_size, settings, backend)
+    # `check` first asks whether the statuses can be read, which a new result's can.
+    return result.check() if check and any(result.status.tolist()) else result
 
 
-_draw_operator = torch.library.custom_op("tokendraw::draw", _draw, mutates_args=())
-
-
-@_draw_operator.register_fake
-def _draw_shapes(logits: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    result = SampleResult.empty(logits.shape[0], logits.device)
-    return result.tokens, result.status
+def _sample_plainly(
+    logits: Tensor, vocab_size: int, settings: dict[str, Any], backend: str | None
+) -> SampleResult:
+    rows = logits.shape[0]
+    config = config_of(vocab_size=vocab_size, max_requests=rows or 1, dtypes=(logits.dtype,))
+    kit = take(logits.device, rows, config, backend)
+    if not rows:
+        batch_fields(settings, rows, logits.device)  # for its checks
+        return SampleResult.empty(0, logits.device)
+    batch = kit.batch(rows, settings)
+    result = kit.sampler.sample(logits.detach() if logits.requires_grad else logits, batch)
+    kit.release()
+    return result

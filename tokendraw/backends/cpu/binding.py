@@ -26,16 +26,15 @@ def bind_source(source: Source, logits: Tensor) -> None:
     source.row_bytes = strides[-2] * logits.element_size()
 
 
-def bind_core(call: Call, batch: Batch, out: SampleResult) -> None:
+def bind_core(call: Call, batch: Batch) -> None:
     call.slots, call.steps = batch.slots.data_ptr(), batch.steps.data_ptr()
     call.seeds, call.slot_count = batch.seed.data_ptr(), batch.seed.shape[0]
     call.temperature, call.top_k = data(batch.temperature), data(batch.top_k)
     call.top_p, call.min_p = data(batch.top_p), data(batch.min_p)
     call.sample_index = data(batch.sample_index)
-    call.tokens, call.status = out.tokens.data_ptr(), out.status.data_ptr()
 
 
-def bind_features(call: Call, batch: Batch, out: SampleResult) -> None:
+def bind_features(call: Call, batch: Batch) -> None:
     if batch.state is not None:
         bind_state(call.state, batch.state)
     call.grammar, call.forced = data(batch.grammar_mask), data(batch.forced_tokens)
@@ -48,9 +47,14 @@ def bind_features(call: Call, batch: Batch, out: SampleResult) -> None:
         drafts.owners, drafts.depths = data(batch.drafts.owners), data(batch.drafts.depths)
         drafts.first_rows, drafts.counts = data(batch.drafts.first_rows), data(batch.drafts.counts)
         drafts.requests, drafts.width = batch.drafts.tokens.shape
+    logprobs = call.logprobs
+    logprobs.wanted, logprobs.named_ids = data(batch.logprobs), data(batch.logprob_token_ids)
+
+
+def bind_result(call: Call, out: SampleResult) -> None:
+    call.tokens, call.status = out.tokens.data_ptr(), out.status.data_ptr()
     if out.logprobs is not None:
         logprobs = call.logprobs
-        logprobs.wanted, logprobs.named_ids = data(batch.logprobs), data(batch.logprob_token_ids)
         for name, tensor in vars(out.logprobs).items():
             setattr(logprobs, name, data(tensor))
     if out.masks is not None:

@@ -18,7 +18,7 @@ from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
 from ...interface.verification import VerifyResult, admit_verify
 from . import variants, workers
-from .binding import bind_core, bind_features, bind_source
+from .binding import bind_core, bind_features, bind_result, bind_source
 from .kernels.records import Call
 from .simd.structs import address
 from .workspace import Workspace
@@ -36,7 +36,8 @@ class CpuSampler:
         self._turn = threading.Lock()  # one call at a time has the workspace
         # What the workspace's `Call` was last filled in for.
         self._layout: Layout | None = None
-        self._bound: tuple[object, ...] = ()
+        self._batch_token: object = None
+        self._out_token: object = None
         _samplers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -108,14 +109,17 @@ class CpuSampler:
         else:
             bind_source(call.proposals, draft_logits)
             call.proposal_request_bytes = draft_logits.stride(0) * draft_logits.element_size()
-        sealed = batch._seal.token, out._seal and out._seal.token  # type: ignore[attr-defined]
-        if sealed != self._bound or not sealed[1]:  # a result made for this call has no seal
-            self._bound = ()
-            by_row = out if isinstance(out, SampleResult) else out.rows
-            bind_core(call, batch, by_row)
+        if (token := batch._seal.token) is not self._batch_token:  # type: ignore[attr-defined]
+            self._batch_token = None
+            bind_core(call, batch)
             if self.config.features:
-                bind_features(call, batch, by_row)
-            self._bound = sealed
+                bind_features(call, batch)
+            self._batch_token = token
+        token = out._seal and out._seal.token  # a result made for this call has no seal
+        if token is not self._out_token or not token:
+            self._out_token = None
+            bind_result(call, out if isinstance(out, SampleResult) else out.rows)
+            self._out_token = token
         self._workspace.next_row.value = 0
         threads = 1
         if rows >= self._rows_for_two:

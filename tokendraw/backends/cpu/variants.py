@@ -78,7 +78,7 @@ def stages_for(config: SamplerConfig) -> list[str]:
     return list(_stages_for(tuple(config.features), config.logprobs_mode))
 
 
-@cache  # `tokendraw.sample` makes a sampler for each call
+@cache
 def _stages_for(listed: tuple[str, ...], logprobs_mode: str) -> list[str]:
     features = set(listed)
     names = [name for name, (_, needed_by) in _STAGES.items() if features.intersection(needed_by)]

@@ -53,7 +53,6 @@ class CpuSlice:
         self._maxima = torch.full(
             (config.max_rows, blocks * GROUP), -math.inf, dtype=torch.float32, device=device
         )
-        self._no_result = SampleResult.empty(0, device)
         self._device = device
         self._call: Call | None = None
 
@@ -74,11 +73,9 @@ class CpuSlice:
         call = self._linked_call()
         call.rows = logits.shape[0]
         bind_source(call.source, logits)
-        bind_core(call, batch, self._no_result)
+        bind_core(call, batch)
         if self._config.features:
-            bind_features(call, batch, self._no_result)
-        call.logprobs.wanted = data(batch.logprobs)
-        call.logprobs.named_ids = data(batch.logprob_token_ids)
+            bind_features(call, batch)
         self._run(Operation.SCAN, column_bytes=logits.stride(1) * logits.element_size())
 
     def likeliest(self, count: int) -> Tensor:
