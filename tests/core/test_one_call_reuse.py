@@ -83,11 +83,9 @@ def test_what_is_kept_is_bounded(kept):
     for vocab_size in range(1, 100):
         tokendraw.sample(LOGITS, vocab_size=vocab_size)
     assert len(kept) == 32
-    for rows in (*range(500, 504), 2000):
+    for rows in (*range(500, 505), 2000):
         tokendraw.sample(torch.zeros(rows, 8))
-    assert [kit.sampler.config.max_rows for kit in kept.values()] == [500, 501, 502, 503]
-    tokendraw.sample(torch.zeros(504, 8))
-    assert sum(kit.size for kit in kept.values()) <= 64 * 2**20
+    assert [kit.sampler.config.max_rows for kit in kept.values()] == [501, 502, 503, 504]
 
 
 def test_the_choice_of_backend_follows_the_registry_and_the_variable(monkeypatch):

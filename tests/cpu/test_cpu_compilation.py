@@ -163,7 +163,7 @@ def compiles_in_new_process(package):
 
 def test_the_cache_serves_a_new_process_until_any_kernel_file_changes(package):
     assert compiles_in_new_process(package)
-    with (package / "interface/params.py").open("a") as file:
+    with (package / "interface/call.py").open("a") as file:
         file.write("EDITED = True\n")
     assert not compiles_in_new_process(package)
     with (package / "backends/cpu/simd/lanes.py").open("a") as file:

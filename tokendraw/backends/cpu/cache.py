@@ -10,15 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
+from ...interface.notice import compiling
+from .simd.compiler import Pipeline
 from .simd.native import OPTIONS
 
 # All that can end up in a kernel. A test holds these to the kernels' imports.
 _FOLDERS = ("simd", "kernels", "stages", "slices")
 _CONSTANTS = (
-    *("admission", "batch", "features", "keys", "limits", "noise", "orders", "prf", "result"),
-    *("slices", "state", "watermark"),
+    *("admission", "batch", "features", "keys", "limits", "noise", "orders", "params"),
+    *("prf", "result", "slices", "state", "watermark"),
 )
 
 
@@ -36,13 +40,40 @@ def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **opt
         if recorded != _checksum(folder, stem):
             for file in _files(folder, stem):
                 file.unlink(missing_ok=True)
-        compiled = compiler(signature, cache=True, **OPTIONS, **options)(function)
+        compiled = _compile(compiler, function, signature, _Cache(function), options)
     except Exception:  # no writable folder, a full disk, or a file that changed meanwhile
-        return compiler(signature, **OPTIONS, **options)(function)
+        return _compile(compiler, function, signature, NullCache(), options)
     with suppress(OSError):
         if (checksum := _checksum(folder, stem)) != recorded:
             record.write_bytes(checksum)
     return compiled
+
+
+def _compile(
+    compiler: Any, function: Callable[..., Any], signature: Any, disk: Any, options: dict[str, bool]
+) -> Any:
+    """What `compiler(signature)(function)` does, with our pipeline and this cache."""
+    settings = {**OPTIONS, **options}
+    with compiling("cpu"):
+        if compiler is numba.cfunc:
+            compiled = CFunc(
+                function, (signature.args, signature.return_type), {}, settings, Pipeline
+            )
+            compiled._cache = disk
+            compiled.compile()
+        else:
+            compiled = compiler(pipeline_class=Pipeline, **settings)(function)
+            compiled._cache = disk
+            compiled.compile(signature)
+            compiled.disable_compile()
+    return compiled
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it can compile, and SciPy. Loading needs none of it."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 def _files(folder: Path, stem: str) -> list[Path]:

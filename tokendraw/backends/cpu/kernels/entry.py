@@ -6,7 +6,7 @@ from ....interface.batch import PADDING_SLOT
 from ....interface.limits import FLOAT32_MAX, MAX_COUNTER
 from ....interface.noise import WORD, Purpose
 from ....interface.result import Status
-from ..simd.native import address_of, claim_next, inlined, invoke, merged
+from ..simd.native import address_of, claim_next, inlined, invoke
 from .records import NO_TOKEN, Call, Draw, as_call, as_draw
 from .resolve import resolve
 from .row import nth_tie, peak_logit
@@ -58,7 +58,7 @@ def read_settings(call: Call, draw: Draw) -> bool:
     )
 
 
-@merged
+@inlined
 def _draw_token(call: Call, draw: Draw) -> int:
     """Set the row's token, and return its status."""
     source, stages, raw = call.source, call.stages, draw.raw

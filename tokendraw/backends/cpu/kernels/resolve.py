@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..simd.native import merged
+from ..simd.native import inlined
 from .cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_limit
 from .estimate import share_ahead, worth_estimating
 from .mass import Softmax, kept_mass, maxima_mass, softmax_at
@@ -21,7 +21,7 @@ from .shortlist import draw_from_shortlist, fill_shortlist
 _REDRAWS = 8  # about what the search for top-p's cut-off costs
 
 
-@merged
+@inlined
 def resolve(draw: Draw) -> int:
     row, first = draw.row, draw.first
     if draw.temperature == 0:
@@ -49,7 +49,7 @@ def resolve(draw: Draw) -> int:
     return token
 
 
-@merged
+@inlined
 def _apply_top_p(
     draw: Draw, softmax: Softmax, keys: Keys, cutoff: Cutoff, token: int, logit: np.float32
 ) -> int:

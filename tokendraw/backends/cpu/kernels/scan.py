@@ -11,7 +11,7 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from ..simd.lanes import Lanes, convert, full, highest, load, store, view, where
-from ..simd.native import Pointer, address_of, compiled, inlined, pointer, prefetch
+from ..simd.native import Pointer, address_of, inlined, outlined, pointer, prefetch
 from .records import as_row
 
 _CACHE_LINE = 64
@@ -27,7 +27,7 @@ FORMATS = {
 }
 
 
-@compiled
+@outlined
 def _gather(
     words: Pointer, stride: int, vocab_size: int, start: int, filler: int, staging: Pointer
 ) -> None:

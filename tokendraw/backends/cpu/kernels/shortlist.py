@@ -9,7 +9,7 @@ import numpy as np
 
 from ....interface.limits import GROUP
 from ..simd.lanes import full, highest, load, store
-from ..simd.native import compiled, merged, pointer
+from ..simd.native import compiled, inlined, pointer
 from ..simd.predicates import count, true_lanes
 from .cutoffs import prefix_cutoff, top_p_limit
 from .mass import Softmax, kept_mass, level, weights
@@ -40,7 +40,7 @@ def fill_shortlist(draw: Draw, least: np.float32) -> bool:
     return True
 
 
-@merged
+@inlined
 def draw_from_shortlist(draw: Draw, softmax: Softmax, keys: Keys, cutoff: Cutoff) -> int:
     """The winner under top-k and top-p, from a list of all that `cutoff` keeps."""
     short = draw.shortlist

@@ -1,25 +1,25 @@
 """What numba lacks for working on bare memory: pointers, indirect calls and an atomic counter."""
 
+from functools import partial
 from typing import Any, TypeAlias
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .compiler import inner_function
+
 Pointer: TypeAlias = Any
 
 OPTIONS = {"error_model": "numpy"}  # division does not check for zero, so nothing can raise
-_INNER = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 # For functions that only compiled code may call. One that takes or returns lanes is `inlined`,
 # which keeps them in registers.
-compiled = numba.njit(**_INNER)
-inlined = numba.njit(**_INNER, forceinline=True)
-# For a function with one caller and many callees. It is merged before typing, as each level of
-# calls has LLVM optimise all that lies under it again.
-merged = numba.njit(**_INNER, inline="always")
+compiled = inner_function
+inlined = partial(inner_function, attribute="alwaysinline")
+# For what is seldom run. Inlined, it is compiled for each caller, and slows a loop around it.
+outlined = partial(inner_function, attribute="noinline")
 
 _INT64 = ir.IntType(64)
 

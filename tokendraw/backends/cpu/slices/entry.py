@@ -10,7 +10,7 @@ from ..kernels.mass import level, softmax_at
 from ..kernels.noise import noise_keys, noise_of
 from ..kernels.race import race
 from ..kernels.records import NO_TOKEN, Call, Draw, as_call, as_draw
-from ..simd.native import claim_next, invoke, merged
+from ..simd.native import claim_next, inlined, invoke
 from ..stages.lookup import kept_logit
 from ..stages.watermark import marked_noise, marked_stream
 from .lists import join, list_likeliest, narrow
@@ -56,7 +56,7 @@ def run_task(thread: int, call_address: int, task_address: int) -> None:
             task.out[index] = _race(call, draw, task)
 
 
-@merged
+@inlined
 def _keys_of(draw: Draw, task: Task) -> None:
     held, cutoff = as_held(draw.raw.logits), from_key(LAST_FINITE)
     for place in range(draw.index * task.width, (draw.index + 1) * task.width):
@@ -65,7 +65,7 @@ def _keys_of(draw: Draw, task: Task) -> None:
             task.out[place] = to_key(kept_logit(draw.unfiltered, cutoff, token), token)
 
 
-@merged
+@inlined
 def _race(call: Call, draw: Draw, task: Task) -> int:
     first, last = task.window[2 * draw.index], task.window[2 * draw.index + 1]
     if first <= NOTHING or draw.temperature == 0:

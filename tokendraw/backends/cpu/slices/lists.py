@@ -14,7 +14,7 @@ from ..kernels.cutoffs import level_cutoff, prefix_cutoff, top_k_bound, top_p_li
 from ..kernels.mass import Softmax, softmax_at, token_mass
 from ..kernels.records import Call, Draw
 from ..kernels.row import Cutoff, kept, live_groups, open_group
-from ..simd.native import Pointer, advance, compiled, inlined, merged
+from ..simd.native import Pointer, advance, compiled, inlined
 from ..simd.predicates import true_lanes
 from ..stages.coin import coin
 from .reading import enter
@@ -31,7 +31,7 @@ def filter_softmax(draw: Draw, task: Task, first: int) -> Softmax:
     return softmax_at(from_key(first).logit, draw.temperature if heated else 1.0)
 
 
-@merged
+@inlined
 def list_likeliest(draw: Draw, task: Task) -> None:
     out = advance(task.out, draw.index * (task.width + 1))
     for place in range(task.width + 1):
@@ -81,7 +81,7 @@ def _insert(keys: Pointer, size: int, room: int, key: int) -> None:
         keys[place] = key
 
 
-@merged
+@inlined
 def join(call: Call, draw: Draw, task: Task) -> None:
     index, width = draw.index, task.width
     listed = advance(task.out, index * width)
@@ -101,7 +101,7 @@ def join(call: Call, draw: Draw, task: Task) -> None:
     task.window[2 * index], task.window[2 * index + 1], task.status[index] = first, last, status
 
 
-@merged
+@inlined
 def narrow(draw: Draw, task: Task) -> None:
     if as_held(draw.raw.logits).failure in (NOTHING, IS_INVALID):
         return

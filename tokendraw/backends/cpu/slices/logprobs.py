@@ -8,7 +8,7 @@ from ....interface.features import LOGPROBS_SOURCES
 from ....interface.keys import HAS_NAN, LAST_FINITE, NOTHING
 from ..kernels.mass import level, softmax_at
 from ..kernels.records import Call, Draw
-from ..simd.native import address_of, advance, compiled, merged, pointer
+from ..simd.native import address_of, advance, compiled, inlined, pointer
 from ..stages.logprobs import blank_logprobs, kept_count
 from ..stages.lookup import kept_logit
 from ..stages.moments import moments
@@ -27,7 +27,7 @@ def _wanted(call: Call, draw: Draw) -> int:
     return out.wanted[draw.slot] if address_of(out.wanted) else out.top_width
 
 
-@merged
+@inlined
 def describe(call: Call, draw: Draw, task: Task) -> None:
     """The slice's first keys, those of the drawn and the named tokens, its mass and its moment."""
     out, held, wanted = call.logprobs, as_held(draw.raw.logits), _wanted(call, draw)
@@ -61,7 +61,7 @@ def describe(call: Call, draw: Draw, task: Task) -> None:
         sums[0], sums[1] = math.exp(log_mass), math.exp(log_mass) * (log_mass - entropy)
 
 
-@merged
+@inlined
 def report(call: Call, draw: Draw, task: Task) -> None:
     out, index, width = call.logprobs, draw.index, max(call.logprobs.top_width, 1)
     given, stride = advance(task.given, index * task.width), call.rows * task.width

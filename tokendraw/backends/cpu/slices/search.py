@@ -13,14 +13,14 @@ from ..kernels.mass import PEAK_MASS, Softmax, exponents, token_mass, weights
 from ..kernels.records import Draw, Row
 from ..kernels.row import Cutoff, kept, live_groups, nth_tie, open_group
 from ..simd.lanes import Lanes, full, load, real_total, store, view, where
-from ..simd.native import Pointer, address_of, advance, inlined, merged, pointer
+from ..simd.native import Pointer, address_of, advance, inlined, pointer
 from ..simd.predicates import count, true_lanes
 from .lists import filter_softmax
 from .reading import enter
 from .records import Task, from_key, to_key
 
 
-@merged
+@inlined
 def tally(draw: Draw, task: Task) -> None:
     index, done, stage = draw.index, task.done, task.stages
     first, last = task.window[2 * index], task.window[2 * index + 1]
@@ -130,7 +130,7 @@ def _advance(
         progress[1] -= amount
 
 
-@merged
+@inlined
 def cut_ties(rows: int, draw: Draw, task: Task) -> None:
     window, low = advance(task.window, 2 * draw.index), task.progress[2 * draw.index]
     left = task.progress[2 * draw.index + 1]

@@ -11,7 +11,7 @@ from ..kernels.mass import softmax_at
 from ..kernels.records import Draw
 from ..kernels.row import kept, live_groups, open_group
 from ..simd.lanes import convert, real_total, where
-from ..simd.native import address_of, advance, merged, pointer
+from ..simd.native import address_of, advance, inlined, pointer
 from ..simd.predicates import count, true_lanes
 from ..stages.filters import last_kept
 from ..stages.moments import moments
@@ -21,7 +21,7 @@ from .records import Task, from_key, to_key
 _TOTALS = len(Total)
 
 
-@merged
+@inlined
 def weigh(draw: Draw, task: Task) -> None:
     out = advance(task.out, draw.index * _TOTALS)
     sums = pointer(address_of(out), np.float64)

@@ -14,7 +14,7 @@ from ....interface.limits import (
 from ....interface.state import COUNT_MASK, MAX_RAISED, Integer, Real, Uses
 from ..kernels.records import State
 from ..simd.lanes import full, store
-from ..simd.native import Pointer, address_of, advance, compiled, pointer
+from ..simd.native import Pointer, address_of, advance, compiled, outlined, pointer
 from ..simd.structs import Int32s, Int64s, caster, struct
 
 _REALS, _INTEGERS = len(Real), len(Integer)
@@ -69,14 +69,14 @@ def admit_requests(call_address: int) -> None:
             _write_bias(record, call.state, slot)
 
 
-@compiled
+@outlined
 def _copy(record: Pointer, word: int, tensor_address: int, offset: int) -> None:
     source, target = advance(record, record[word - 1]), pointer(tensor_address, np.int32)
     for place in range(record[word] - record[word - 1]):
         target[offset + place] = source[place]
 
 
-@compiled
+@outlined
 def _mark(record: Pointer, word: int, bitmask: Pointer, value: bool) -> None:
     for place in range(record[word - 1], record[word]):
         group, bit = record[place] // GROUP, np.int64(1) << record[place] % GROUP

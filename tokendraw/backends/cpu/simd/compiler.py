@@ -1,0 +1,102 @@
+"""A shorter way through numba's compiler, for code that has no arrays and raises nothing.
+
+numba optimises each function with all that it calls, and makes machine code of it. Here an inner
+function stays LLVM IR, and only the entry point that it is linked into goes through LLVM.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Any
+
+from numba.core import compiler, ir, typed_passes, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from .builtins import BUILTINS
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _SwapBuiltins(FunctionPass):
+    _name = "tokendraw_swap_builtins"
+
+    def __init__(self) -> None:  # it is abstract in the base class
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for assignment in block.find_insts(ir.Assign):
+                for builtin, ours in BUILTINS:
+                    if (
+                        isinstance(loaded := assignment.value, ir.Global)
+                        and loaded.value is builtin
+                    ):
+                        loaded.name, loaded.value = ours.__name__, ours
+        return True
+
+
+# Left out are closures, `with`, `raise`, `literally`, pruning by type, and freeing what was made.
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    _SwapBuiltins,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+
+class Pipeline(compiler.CompilerBase):
+    """For an entry point, and for all that it calls."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        self.state.type_annotation = None
+        manager = PassManager("tokendraw")
+        for step in _PASSES:
+            manager.add_pass(step, step.name())
+        manager.finalize()
+        return [manager]
+
+
+class _Inner(JITCodeLibrary):
+    """One function's IR. The entry point links it, and each function under it, once."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+def inner_function(function: Callable[..., Any], attribute: str | None = None) -> Any:
+    """A function for compiled code to call. It is typed once for each set of argument types."""
+
+    @wraps(function)
+    def typer(typing: Any, *arguments: Any) -> Any:
+        context, flags = cpu_target.target_context, compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.nrt = True
+        flags.error_model = "numpy"
+        library = _Inner(context.codegen(), function.__qualname__)
+        result = compiler.compile_extra(
+            typing, context, function, arguments, None, flags, {}, library, Pipeline
+        )
+        if attribute:
+            library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
+        # A callee has passed on its own callees. Each comes after its callers, or is not linked.
+        libraries = [library, *library._linking_libraries]
+
+        def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+            context.add_linking_libs(libraries)
+            return context.call_internal_no_propagate(builder, result.fndesc, call, values)[1]
+
+        return result.signature, emit
+
+    # numba matches a call's arguments to these parameters, less the first.
+    typing = Parameter("_typing", Parameter.POSITIONAL_OR_KEYWORD)
+    typer.__signature__ = Signature([typing, *signature(function).parameters.values()])  # type: ignore[attr-defined]
+    return intrinsic(typer)
