@@ -1,4 +1,4 @@
-"""`backends`, `bench` and `check`."""
+"""`backends`, `warmup`, `bench` and `check`."""
 
 import json
 import re
@@ -62,6 +62,15 @@ def test_backends_as_json_follows_the_forcing_variable(cli, absent, monkeypatch)
         "no card is fitted",
     )
     assert listing["devices"]["cpu"] == {"backend": "reference", "reason": None}
+
+
+def test_warmup_compiles_the_variants_of_the_config_that_it_is_given(cli, refusal):
+    status, out, err = cli("warmup", "--device=cpu", "--dtype=bfloat16", "--features", "logprobs")
+    assert (status, err) == (0, "")
+    assert out.startswith("backend cpu on cpu: 7 variants in ")
+    assert {"resolve", "scan[bfloat16]", "logprobs"} <= set(out.split())
+    assert "invalid choice" in refusal("warmup", "--features", "penalty")
+    assert "vocab_size" in refusal("warmup", "--device=cpu", "--vocab-size=9999999")
 
 
 def test_bench_times_each_available_backend_with_progress(cli, absent, monkeypatch):

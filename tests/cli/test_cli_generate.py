@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -196,3 +197,13 @@ def test_the_default_model_answers(cli):
     status, out, _ = cli("generate", question, "--seed=1", "--top-p=0.5", "--max-tokens=12")
     assert status == 0
     assert "Paris" in out
+
+
+def test_a_terminal_is_told_what_it_waits_for_and_stderr_ends_with_the_speed(
+    cli, command, monkeypatch
+):
+    speed = r"\[12 tokens in [\d.]+ s, [\d.]+ tokens a second, backend portable on cpu\]\n"
+    arguments = *command, "a", "--min-tokens=12", "--order=sglang"
+    assert re.fullmatch(speed, cli(*arguments)[2])
+    monkeypatch.setattr("tokendraw.cli.output.has_reader", lambda: True)
+    assert re.fullmatch(f".*loading.*\n.*warming up.*\n{speed}", cli(*arguments)[2])

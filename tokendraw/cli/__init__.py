@@ -8,13 +8,14 @@ from contextlib import redirect_stdout
 from typing import NoReturn, TextIO, cast
 
 from .. import BackendError, __version__
-from . import backends, bench, check, detect, doctor, generate
+from . import backends, bench, check, detect, doctor, generate, warmup
 from .output import Results, WriteError, has_reader, say
 
 _COMMANDS = {
     "generate": generate,
     "detect": detect,
     "backends": backends,
+    "warmup": warmup,
     "bench": bench,
     "check": check,
     "doctor": doctor,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import tokendraw
 
 from ..interface.limits import MAX_HISTORY
-from ..interface.orders import DEFAULT_ORDER, ORDERS
+from ..interface.orders import DEFAULT_ORDER, NAMED_LISTS, ORDERS
 from .extras import require_extra
 from .options import DTYPES, choose_device, positive
 from .output import note, progress
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-n-sigma", type=float, metavar="N", help="keep those within N deviations of the top")
     add("--xtc-probability", type=float, metavar="P", help="how often to drop the top choices")
     add("--xtc-threshold", type=float, metavar="P", help="what is a top choice (default: 0.1)")
-    add("--order", choices=ORDERS, default=DEFAULT_ORDER, help="of filters (default: %(default)s)")
+    add("--order", choices=(*ORDERS, *NAMED_LISTS), default=DEFAULT_ORDER, help="of filters")
     add = parser.add_argument_group("repetition").add_argument
     add("--repetition-penalty", type=float, metavar="X", help="shrinks the logits of seen tokens")
     add("--frequency-penalty", type=float, metavar="X", help="subtracted for each use of a token")
@@ -127,7 +127,7 @@ def run(args: argparse.Namespace) -> int:
     )
     backend = tokendraw.select_backend(device, config, backend=args.backend).name
     sampler = tokendraw.create_sampler(device, config, backend=backend)
-    progress(f"warming up the backend {backend}; its first run compiles")
+    progress(f"warming up the backend {backend}")
     sampler.warmup()
 
     streams = [TextStream(model.text, prompt) for prompt in prompts]
