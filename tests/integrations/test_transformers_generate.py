@@ -1,4 +1,5 @@
 import copy
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 import tokendraw
+from tokendraw.backends.portable import PortableSampler
 
 transformers = pytest.importorskip("transformers")
 
@@ -375,6 +377,31 @@ def test_a_seed_gives_the_same_text_and_logprobs_with_any_drafter(model, drafter
         assert len(passes) == 4
 
 
+@pytest.mark.parametrize(("proposed", "verified"), [(5, [5, 5, 5]), (90, [64, 34])])
+@pytest.mark.usefixtures("portable")
+def test_each_round_of_drafts_is_one_call_of_verify(model, monkeypatch, proposed, verified):
+    widths, verify = [], PortableSampler.verify
+
+    def counted(self, logits, batch):
+        widths.append(batch.drafts.tokens.shape[1])
+        return verify(self, logits, batch)
+
+    monkeypatch.setattr(PortableSampler, "verify", counted)
+    options = {"seed": 3, "max_new_tokens": sum(verified) + len(verified), "mask_width": 4}
+    options |= {"inputs": torch.tensor(PROMPTS[:1]), "do_sample": True}
+    assistant = copy.deepcopy(model)
+    assistant.generation_config.update(
+        assistant_confidence_threshold=0, num_assistant_tokens=proposed
+    )
+    assisted, plain = (
+        model.generate(**options, assistant_model=assistant),
+        model.generate(**options),
+    )
+    assert widths == verified
+    assert torch.equal(assisted.sequences, plain.sequences)
+    assert assisted.masks.tolist() == plain.masks.tolist()
+
+
 def test_the_scores_are_the_same_with_a_drafter(model):
     options = {"do_sample": True, "seed": 3, "max_new_tokens": 9, "top_k": 5, "temperature": 2.0}
     options |= {"output_scores": True, "return_dict_in_generate": True}
@@ -454,3 +481,43 @@ def test_a_real_model_draws_each_token_from_its_logits_and_stops_at_a_string():
     stops = [tokenizer.decode(token) for token in tokens[:, 1]]
     stopped = model.generate(**inputs, **options, stop_strings=stops, tokenizer=tokenizer)
     assert torch.equal(stopped, output.sequences[:, :-2])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("settings", [{"top_p": 0.9}, {"presence_penalty": 0.5, "logprobs": 2}])
+def test_a_step_waits_for_the_gpu_no_more_than_a_greedy_one_of_transformers(settings):
+    model, inputs = tiny_llama().cuda(), {k: v.cuda() for k, v in padded(PROMPTS).items()}
+
+    def waits(steps, **options):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                model.generate(**inputs, **options, max_new_tokens=steps, eos_token_id=[VOCAB])
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        return sum("synchronizing CUDA operation" in str(one.message) for one in caught)
+
+    def in_20_steps(**options):
+        waits(2, **options)  # compiles
+        return waits(30, **options) - waits(10, **options)
+
+    theirs = in_20_steps()
+    enable(model)
+    assert waits(2, do_sample=True) > 0  # the check at the end, which shows that waits are counted
+    assert in_20_steps(do_sample=True, seed=[1, 2, 3], **settings) == theirs
+
+
+@pytest.mark.cuda
+def test_on_a_gpu_a_seed_gives_the_cpus_text_with_any_drafter():
+    model, prompt = enable(tiny_llama()), torch.tensor([[*range(2, VOCAB), 5]])
+    options = {"do_sample": True, "seed": 3, "max_new_tokens": 24, "top_k": 0}
+    due, helper = model.generate(prompt, **options).tolist(), tiny_llama()
+    helper.generation_config.update(assistant_confidence_threshold=0)
+    for drafts in (
+        {},
+        {"prompt_lookup_num_tokens": 3},
+        {"assistant_model": helper},
+        {"assistant_model": copy.deepcopy(helper).cuda()},
+    ):
+        assert model.cuda().generate(prompt.cuda(), **options, **drafts).tolist() == due, drafts

@@ -1,12 +1,12 @@
 """The state of one call to `generate`, in which a model such as Whisper runs several loops."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .drafts import DraftedDraw
 from .draw import Draw, Plan
 from .generation_config import REPORTS, split_settings
 from .padding import real_positions
@@ -54,19 +54,17 @@ class Call:
         if config.do_sample and self._seeds.is_shared and inputs is not None and not self.reached:
             self._seeds.warn_of_repeats(self._texts(inputs))
         drafts = self.mode(config) == "assisted_generation"
-        # Without a seed, the assistant and every position must still agree on one.
-        spare = int(torch.randint(2**62, (), device="cpu")) if drafts and config.do_sample else None
         plan = Plan(
             params=params,
             added=self.added,
-            rows=partial(self._seed_rows, spare),
+            rows=self._seed_rows,
             real=real_positions(mask, embeds, width, config),
             width=width,
             config=config,
             backend=self._backend,
         )
         streams = self._keywords.get("streamer") is not None
-        self.draw = Draw(plan, drafts=drafts, keeps=self.reports, streams=streams)
+        self.draw = (DraftedDraw if drafts else Draw)(plan, keeps=self.reports, streams=streams)
         self.reached = True
         return remainder
 
@@ -81,12 +79,12 @@ class Call:
         if draw is not None:
             draw.check()
 
-    def _seed_rows(self, spare: int | None, count: int) -> list[tuple[int | None, int]]:
+    def _seed_rows(self, count: int) -> list[tuple[int | None, int]]:
         each = self._samples_each
         prompts = self.prompts or count // each
         if self.prompts and len(self._seeds.each or ()) == prompts * each:
             prompts, each = prompts * each, 1  # Whisper may have a seed for each sample
-        seeds = [spare if seed is None else seed for seed in self._seeds.take(prompts)]
+        seeds = self._seeds.take(prompts)
         rows = [(seed, index) for seed in seeds for index in range(each)]
         if self.rows is None:
             return rows

@@ -3,14 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ... import RequestTable, SamplerConfig, SampleResult, SamplingParams, create_sampler
-from ...interface.limits import MAX_HISTORY
+from ... import (
+    RequestTable,
+    SamplerConfig,
+    SampleResult,
+    SamplingParams,
+    Verifier,
+    VerifyResult,
+    create_sampler,
+)
+from ...interface.limits import MAX_DRAFTS, MAX_HISTORY
 
 _CHANGE_VALUES = ("bias", "penalties", "dry")
 
@@ -33,6 +41,7 @@ class Plan:
     width: int
     config: Any
     backend: str | None
+    verifies: bool = False
 
     @property
     def reports_scores(self) -> bool:
@@ -46,18 +55,17 @@ class _Requests:
         config = _sampler_config(plan, scores)
         self._sampler = create_sampler(scores.device, config, backend=plan.backend)
         self._table = RequestTable(config, scores.device, backend=plan.backend)
-        self._width = plan.width
         rows = plan.rows(len(scores))
         first = plan.params.sample_index
-        self._params = [replace(plan.params, seed=seed, sample_index=first + i) for seed, i in rows]
+        requests = [replace(plan.params, seed=seed, sample_index=first + i) for seed, i in rows]
         real = np.broadcast_to(plan.real, (len(scores), plan.real.shape[1]))
         ids = np.zeros(real.shape, np.int64)  # with no feature, only the length counts
         if plan.params.features():
             ids[:] = config.vocab_size  # a placeholder, for positions that came as embeddings
             known = min(plan.width, real.shape[1])
             ids[:, real.shape[1] - known :] = input_ids[:, plan.width - known : plan.width].cpu()
-        self._prompts = [row[mask] for row, mask in zip(ids, real, strict=True)]
-        slots = [self._table.add(*pair) for pair in zip(self._params, self._prompts, strict=True)]
+        prompts = [row[mask] for row, mask in zip(ids, real, strict=True)]
+        slots = [self._table.add(*pair) for pair in zip(requests, prompts, strict=True)]
         self._slots, self._batch = slots, self._table.batch(slots)
 
     def next(self, scores: Tensor) -> SampleResult:
@@ -65,18 +73,26 @@ class _Requests:
         self._table.commit(self._batch, result)
         return result
 
-    def after(self, input_ids: Tensor, scores: Tensor) -> SampleResult:
-        """The draw that follows one row's ids, which may end in drafts."""
-        self._table.remove(self._slots[0])
-        output = input_ids[0, self._width :]
-        self._slots = [self._table.add(self._params[0], self._prompts[0], output)]
-        return self._sampler.sample(scores, self._table.batch(self._slots))
+    def ahead(self, scores: Tensor, drafts: Tensor) -> SampleResult:
+        """The draw that would follow `drafts`. It leaves no trace."""
+        if count := drafts.shape[1]:
+            return self._sampler.sample(
+                scores, self._table.batch(self._slots, drafts=drafts, ahead=count)
+            )
+        return self._sampler.sample(scores, self._batch)
+
+    def verify(self, scores: Tensor, drafts: Tensor) -> VerifyResult:
+        batch = self._table.batch(self._slots, drafts=drafts)
+        result = cast(Verifier, self._sampler).verify(scores, batch)
+        self._table.commit(batch, result)
+        return result
 
 
 def _sampler_config(plan: Plan, scores: Tensor) -> SamplerConfig:
     params, added = plan.params, plan.added
     masks = "mask_width" in added or (plan.reports_scores and params.temperature > 0)
     features = [*params.features(), *["masks"] * masks, *["entropy"] * ("entropy" in added)]
+    features += ["speculation"] * plan.verifies
     # The orders differ in these two alone, and not every backend has a second order.
     order = "transformers" if params.min_p > 0 and params.top_p < 1 else "vllm"
     new_tokens = (plan.config.max_length or MAX_HISTORY) - plan.width
@@ -93,6 +109,7 @@ def _sampler_config(plan: Plan, scores: Tensor) -> SamplerConfig:
         max_logprob_token_ids=len(params.logprob_token_ids),
         mask_width=added.get("mask_width", 0),
         watermark=added.get("watermark"),
+        max_drafts=MAX_DRAFTS,
     )
 
 
@@ -104,15 +121,12 @@ class _Drawn(NamedTuple):
 class Draw:
     """Returns scores in which the drawn token alone is finite, so the loop's argmax takes it.
 
-    With drafts, the loop asks for each draft's position and keeps those up to the first draft that
-    is not the token drawn there. That is the coupled rule of verification.
-
     Attributes:
         results: Of each position that the loop has kept, if the call asks for logprobs or masks.
     """
 
-    def __init__(self, plan: Plan, *, drafts: bool, keeps: bool, streams: bool) -> None:
-        self.plan, self._drafts, self._keeps, self._streams = plan, drafts, keeps, streams
+    def __init__(self, plan: Plan, *, keeps: bool, streams: bool) -> None:
+        self.plan, self._keeps, self._streams = plan, keeps, streams
         self.results: list[SampleResult] = []
         self._requests: _Requests | None = None
         self._pending: dict[int, _Drawn] = {}  # by the count of ids before the token
@@ -121,10 +135,8 @@ class Draw:
             _check_scores_can_be_shown(plan.params)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        requests = self._requests = self._requests or _Requests(self.plan, input_ids, scores)
-        result = requests.after(input_ids, scores) if self._drafts else requests.next(scores)
-        shown = self._drawn_from(scores, result) if self.plan.reports_scores else None
-        self._pending[input_ids.shape[1]] = _Drawn(result, shown)
+        result = self._requests_for(input_ids, scores).next(scores)
+        self._hold(input_ids.shape[1], result, scores)
         return torch.full_like(scores, -math.inf).scatter_(1, result.tokens[:, None], 0)
 
     def settle(self, length: int, stored: tuple[Tensor, ...] | None) -> None:
@@ -143,6 +155,15 @@ class Draw:
         self.settle(self.plan.config.max_length or MAX_HISTORY, None)  # for a loop with no rules
         if self._failures is not None:
             self._failures.check()
+
+    def _requests_for(self, input_ids: Tensor, scores: Tensor) -> _Requests:
+        self._requests = self._requests or _Requests(self.plan, input_ids, scores)
+        return self._requests
+
+    def _hold(self, position: int, result: SampleResult, scores: Tensor) -> None:
+        """Keep a draw until the loop tells whether it has kept the token."""
+        shown = self._drawn_from(scores, result) if self.plan.reports_scores else None
+        self._pending[position] = _Drawn(result, shown)
 
     def _note_failures(self, result: SampleResult) -> None:
         if self._streams or _is_on_host(result.status):
@@ -175,18 +196,3 @@ def _check_scores_can_be_shown(params: SamplingParams) -> None:
                 f"the scores cannot show {name}; in place of output_scores, "
                 'pass logprobs=n and logprobs_mode="processed"'
             )
-
-
-class Drafter:
-    """An assistant's last processor. It draws with the target's noise, so that more is accepted."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._requests: _Requests | None = None
-
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        self._requests = self._requests or _Requests(self._plan, input_ids, scores)
-        drawn = self._requests.after(input_ids, scores).tokens[:, None]
-        # It trades places with the highest, which leaves the assistant's confidence as it was.
-        highest, place = scores.max(1, keepdim=True)
-        return scores.scatter(1, place, scores.gather(1, drawn)).scatter_(1, drawn, highest)

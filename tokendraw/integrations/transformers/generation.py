@@ -11,7 +11,7 @@ from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaL
 
 from . import whisper
 from .call import OWN_LOOP, Call, find
-from .draw import Drafter, Draw
+from .drafts import DraftedDraw
 from .generation_config import ADDED, added_settings, without_sampling
 from .outputs import add_reports
 from .padding import without_padding
@@ -155,18 +155,21 @@ def _build_processors(model: Any, /, generation_config: Any, **kwargs: Any) -> A
     processors = without_padding(build(remainder, **kwargs), callers, mask, width)
     # This loop's own copy of the config. The loop now takes the argmax, which is the drawn token.
     generation_config.do_sample = False
-    return LogitsProcessorList([*processors, call.draw])
+    first = [call.draw.note_place] if isinstance(call.draw, DraftedDraw) else []
+    return LogitsProcessorList([*first, *processors, call.draw])
 
 
 def _build_drafter(model: Any, /, *, logits_processor: Any, **kwargs: Any) -> Any:
     """Whatever proposes drafts gets the processors without the target's draw."""
-    draw = find(Draw, logits_processor)
-    others = LogitsProcessorList(one for one in logits_processor if one is not draw)
-    if draw is not None:  # an assistant's loop is greedy too, and would warn of sampling settings
-        kwargs["generation_config"] = without_sampling(kwargs["generation_config"])
-    drafter = type(model)._get_candidate_generator(model, logits_processor=others, **kwargs)
-    if draw is not None and type(drafter).__name__ in _SAME_VOCABULARY:
-        drafter.logits_processor = [*drafter.logits_processor, Drafter(draw.plan)]
+    build = partial(type(model)._get_candidate_generator, model)
+    if (draw := find(DraftedDraw, logits_processor)) is None:
+        return build(logits_processor=logits_processor, **kwargs)
+    # An assistant's loop is greedy too, and would warn of sampling settings.
+    kwargs["generation_config"] = without_sampling(kwargs["generation_config"])
+    drafter = build(logits_processor=LogitsProcessorList(logits_processor[1:-1]), **kwargs)
+    if type(drafter).__name__ in _SAME_VOCABULARY:
+        drafter.logits_processor = [*drafter.logits_processor, draw.draft]
+    drafter.get_candidates = partial(draw.propose, drafter.get_candidates)
     return drafter
 
 
