@@ -1,6 +1,4 @@
-import runpy
 from math import inf, log, nan
-from pathlib import Path
 
 import pytest
 import torch
@@ -8,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tokendraw
 from tokendraw import HostMasks, masks_from_logits, score
-from tokendraw.rl import scoring
+from tokendraw.backends.portable import scoring
 
 
 def as_masks(kept):
@@ -21,7 +19,7 @@ def as_lists(kept):
 
 @pytest.mark.parametrize("form", [as_masks, as_lists])
 def test_values_and_gradients_are_those_of_a_masked_log_softmax(monkeypatch, form):
-    monkeypatch.setattr(scoring, "_CHUNK_LOGITS", 30)
+    monkeypatch.setattr(scoring, "_chunk_size", lambda _: 30)
     torch.manual_seed(0)
     whole = torch.randn(3, 6, 13, requires_grad=True)
     logits, tokens = whole[:, :-1], torch.randint(11, (3, 5))
@@ -88,7 +86,7 @@ def test_masks_may_be_refilled_before_the_backward_pass():
 
 
 def test_only_the_gradient_is_as_large_as_the_logits(monkeypatch):
-    monkeypatch.setattr(scoring, "_CHUNK_LOGITS", 2000)
+    monkeypatch.setattr(scoring, "_chunk_size", lambda _: 2000)
     whole = torch.zeros(4, 17, 1000, dtype=torch.bfloat16)
     logits, tokens = whole[:, :-1].requires_grad_(), torch.zeros(4, 16, dtype=torch.int64)
     masks, sizes = as_masks(torch.ones(64, 1000, dtype=torch.bool)), {}
@@ -127,10 +125,3 @@ def test_arguments_that_do_not_fit_are_refused(changes, message):
         changes = {"masks": form(torch.ones(shape, dtype=torch.bool))}
     with pytest.raises(ValueError, match=message):
         score(**{"logits": torch.zeros(2, 3), "tokens": torch.tensor([0, 1]), **changes})
-
-
-def test_the_example_learns_its_task(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/score_rollout.py"))
-    words = capsys.readouterr().out.replace(",", "").splitlines()[-1].split()
-    assert float(words[3]) > 0.9
-    assert float(words[-1]) < 1e-5

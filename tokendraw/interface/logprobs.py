@@ -64,6 +64,10 @@ class Logprobs:
             entropy=empty() if "entropy" in config.features else None,
         )
 
+    def finite_chosen(self) -> Tensor:
+        """A copy of `chosen` with 0 for NaN and -inf, which no loss mask could multiply away."""
+        return values_of("chosen", self.chosen).nan_to_num(0.0, 0.0, 0.0)
+
     def tolist(self) -> list[dict[str, Any] | None]:
         """For each row, its fields as strict JSON can hold them, or None if it holds nothing.
 

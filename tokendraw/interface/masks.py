@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -80,6 +80,19 @@ class SamplingMasks:
             vocab_size=chunks[0].vocab_size,
             rows_per_request=chunks[0].rows_per_request,
         )
+
+    def __getitem__(self, rows: int | slice | Sequence[int] | Tensor) -> SamplingMasks:
+        """These rows, each as a request of its own."""
+        counts, token_ids, packed = mask_values(self)
+        index = torch.arange(len(counts), device=counts.device)[rows].flatten()
+        parts = {"counts": counts[index], "token_ids": token_ids[index], "packed": packed[index]}
+        return SamplingMasks(**parts, vocab_size=self.vocab_size)
+
+    __iter__ = None  # indexing alone would make it pass for a sequence
+
+    def to(self, device: str | torch.device) -> SamplingMasks:
+        counts, token_ids, packed = (tensor.to(device) for tensor in mask_values(self))
+        return replace(self, counts=counts, token_ids=token_ids, packed=packed)
 
     def to_dense(self) -> Tensor:
         """bool [rows, vocab_size], True where a token was kept."""

@@ -1,0 +1,77 @@
+"""Joins the passes to autograd. To a compiler each is one opaque operator."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..interface.memory import has_values
+from . import passes
+from .job import Found, Inputs, Options, blank
+
+_OPTIONS = (
+    "SymInt vocab_size, float scale, float? cap, bool rank, SymInt top, str? backend, str? group, "
+    "SymInt first_id, SymInt shard_size"
+)
+_INPUTS = len(Inputs._fields)
+
+
+def _forward(inputs: list[Any], *options: Any) -> list[Tensor]:
+    return passes.forward(Inputs(*inputs), Options(*options))
+
+
+def _backward(tensors: list[Any], needed: list[bool], *options: Any) -> list[Tensor]:
+    inputs, found = Inputs(*tensors[:_INPUTS]), Found(*tensors[_INPUTS:-2])
+    return passes.backward(inputs, Options(*options), found, (tensors[-2], tensors[-1]), needed)
+
+
+_forward_operator = torch.library.custom_op(
+    "tokendraw::score",
+    _forward,
+    mutates_args=(),
+    schema=f"(Tensor?[] inputs, {_OPTIONS}) -> Tensor[]",
+)
+_backward_operator = torch.library.custom_op(
+    "tokendraw::score_backward",
+    _backward,
+    mutates_args=(),
+    schema=f"(Tensor?[] tensors, bool[] needed, {_OPTIONS}) -> Tensor[]",
+)
+
+
+@_forward_operator.register_fake
+def _forward_shapes(inputs: list[Any], *options: Any) -> list[Tensor]:
+    found = blank(Inputs(*inputs), Options(*options))
+    return [torch.empty_like(found.picked), found.picked.new_empty(found.picked.shape[0]), *found]
+
+
+@_backward_operator.register_fake
+def _backward_shapes(tensors: list[Any], needed: list[bool], *options: Any) -> list[Tensor]:
+    sources = passes.differentiated(Inputs(*tensors[:_INPUTS]), needed)
+    return [x.new_empty(x.shape) for x in sources]
+
+
+class Score(torch.autograd.Function):
+    """From `Options` and the fields of `Inputs` to logprobs, entropy, the summary and the picks."""
+
+    @staticmethod
+    def forward(ctx: Any, options: Options, *inputs: Any) -> tuple[Tensor, ...]:
+        run = _forward_operator if _is_traced(inputs[0]) else _forward
+        found = run(list(inputs), *options)
+        ctx.options = options
+        ctx.save_for_backward(*inputs, *found[2:])
+        ctx.mark_non_differentiable(found[2], found[3])
+        return found[0], found[1], found[2], found[3]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        saved, needed = ctx.saved_tensors, list(ctx.needs_input_grad[1:4])
+        run = _backward_operator if _is_traced(saved[0]) else _backward
+        found = iter(run([*saved, *upstream[:2]], needed, *ctx.options))
+        return None, *[next(found) if need else None for need in needed], *[None] * (_INPUTS - 3)
+
+
+def _is_traced(tensor: Tensor) -> bool:
+    return torch.compiler.is_compiling() or not has_values(tensor)
