@@ -54,10 +54,12 @@ class SamplingMasks:
         rows_per_request: int = 1,
     ) -> SamplingMasks:
         """Unfilled masks. They are never wider than the vocabulary."""
+        # Some devices can hold uint8 only as a view.
+        packed = torch.empty(rows, -(-vocab_size // 8), dtype=torch.int8, device=device)
         return cls(
             counts=torch.empty(rows, dtype=torch.int32, device=device),
             token_ids=torch.empty(rows, min(width, vocab_size), dtype=torch.int32, device=device),
-            packed=torch.empty(rows, -(-vocab_size // 8), dtype=torch.uint8, device=device),
+            packed=packed.view(torch.uint8),
             vocab_size=vocab_size,
             rows_per_request=rows_per_request,
         )
