@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from .requests.table import RequestTable
     from .rl.capture import committed_masks, masks_from_logits
     from .rl.lists import HostMasks, MaskLists
-    from .rl.scoring import score
+    from .rl.scores import Scores
+    from .rl.scoring import score, score_hidden
     from .watermark.detector import Detection, detect
 
 __version__ = "0.1.0"
@@ -50,6 +51,7 @@ __all__ = [
     "SamplingError",
     "SamplingMasks",
     "SamplingParams",
+    "Scores",
     "Status",
     "TableFullError",
     "Verifier",
@@ -68,6 +70,7 @@ __all__ = [
     "register",
     "sample",
     "score",
+    "score_hidden",
     "select_backend",
     "unregister",
 ]
@@ -90,7 +93,9 @@ _NEEDS_TORCH = {
     "masks_from_logits": ".rl.capture",
     "HostMasks": ".rl.lists",
     "MaskLists": ".rl.lists",
+    "Scores": ".rl.scores",
     "score": ".rl.scoring",
+    "score_hidden": ".rl.scoring",
     "Detection": ".watermark.detector",
     "detect": ".watermark.detector",
 }
