@@ -51,7 +51,7 @@ if "v2" in sys.argv and not ON_GPU:  # also in the workers' processes, which imp
     interpret_triton()
 
 import vllm_requests as requests_of  # noqa: E402
-from vllm_model import END, TABLE, VOCAB, save_model  # noqa: E402
+from engine_model import END, TABLE, VOCAB, save_model  # noqa: E402
 
 
 def draft_the_likeliest(worker):

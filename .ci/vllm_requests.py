@@ -2,7 +2,7 @@
 
 import math
 
-from vllm_model import END, END_THINKING, LOOP, TABLE, THINK, VOCAB
+from engine_model import END, END_THINKING, LOOP, TABLE, THINK, VOCAB
 
 import tokendraw
 

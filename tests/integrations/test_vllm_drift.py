@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from vllm_sources import RELEASES, copy_of, edit, gaudi_source, vllm_source
+from engine_sources import RELEASES, SGLANG, copy_of, edit, gaudi_source, vllm_source
 
 from tokendraw.cli import main
 from tokendraw.integrations.vllm import find_drift
@@ -50,8 +50,8 @@ def doctor(capsys, *arguments):
 
 
 def test_ci_gets_every_release_that_is_tested():
-    script = runpy.run_path(Path(__file__).parents[2] / ".ci" / "vllm_sources.py")
-    assert script["RELEASES"] == tuple(RELEASES)
+    script = runpy.run_path(Path(__file__).parents[2] / ".ci" / "engine_sources.py")
+    assert script["RELEASES"] == {"vllm": tuple(RELEASES), "sglang": SGLANG}
 
 
 @pytest.mark.parametrize("release", RELEASES)

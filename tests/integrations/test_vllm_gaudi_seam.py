@@ -13,7 +13,7 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
-from vllm_sources import gaudi_source
+from engine_sources import gaudi_source
 
 import tokendraw
 from tokendraw.backends.gaudi.emulation import Emulation

@@ -10,9 +10,9 @@ import torch
 
 import tokendraw
 from tokendraw.cli import main
+from tokendraw.integrations.importing import after_import
 from tokendraw.integrations.vllm import find_drift, register
 from tokendraw.integrations.vllm.drawing import Drawer, check_rejection_method, processed_logits
-from tokendraw.integrations.vllm.importing import after_import
 
 
 @pytest.mark.skipif(find_spec("vllm") is not None, reason="vLLM is installed")

@@ -4,7 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from vllm_sources import copy_of, edit, vllm_source
+from engine_sources import copy_of, edit, vllm_source
 
 from tokendraw.cli import main
 from tokendraw.integrations.vllm import DriftError, plugin, register

@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ... import Batch, Sampler, SamplerConfig, SamplingMasks, create_sampler, select_backend
+from ... import Batch, SamplerConfig, SamplingMasks
+from ..growing import GrowingSampler
 
 logger = logging.getLogger("vllm.tokendraw")  # under vLLM's own, to share its handlers
 
@@ -19,47 +19,24 @@ class Drawn(NamedTuple):
 
 
 class Drawer:
-    """Holds a warm sampler, and makes another if a batch does not fit it."""
-
     def __init__(self, *, masks: bool) -> None:
-        self._features = ["masks"] if masks else []
-        self._dtypes, self._rows = {torch.float32}, 1
-        self._sampler: Sampler | None = None
+        features = ["masks"] if masks else []
+        least = SamplerConfig(
+            vocab_size=1, max_requests=1, dtypes=(), features=features, mask_width=0
+        )
+        self._sampler = GrowingSampler(least, logger)
 
     def prepare(self, vllm_config: Any, device: torch.device, *dtypes: torch.dtype) -> None:
         """Warm up for the engine's largest batch, so that serving compiles nothing."""
         rows = vllm_config.scheduler_config.max_num_seqs * (1 + vllm_config.num_speculative_tokens)
-        self._create(device, vllm_config.model_config.get_vocab_size(), rows, dtypes)
+        vocab_size = vllm_config.model_config.get_vocab_size()
+        self._sampler.fit(device, vocab_size, dtypes, max_requests=rows)
 
     def draw(self, logits: Tensor, batch: Batch, vocab_size: int) -> Drawn:
-        rows, sampler = max(len(logits), len(batch.seed)), self._sampler
-        if (
-            sampler is None
-            or rows > self._rows
-            or logits.dtype not in self._dtypes
-            or (vocab_size, logits.device) != (sampler.config.vocab_size, sampler.device)
-        ):
-            sampler = self._create(logits.device, vocab_size, rows, [logits.dtype])
+        rows = max(len(logits), len(batch.seed))
+        sampler = self._sampler.fit(logits.device, vocab_size, [logits.dtype], max_requests=rows)
         result = sampler.sample(logits, batch)
         return Drawn(result.tokens, result.masks)
-
-    def _create(
-        self, device: torch.device, vocab_size: int, rows: int, dtypes: Collection[torch.dtype]
-    ) -> Sampler:
-        self._rows = max(self._rows, rows)
-        self._dtypes.update(dtypes)
-        config = SamplerConfig(
-            vocab_size=vocab_size,
-            max_requests=self._rows,
-            dtypes=self._dtypes,
-            features=self._features,
-            mask_width=0,
-        )
-        backend = select_backend(device, config).name
-        self._sampler = create_sampler(device, config, backend=backend)
-        self._sampler.warmup()
-        logger.info("tokendraw samples up to %d rows with its %s backend", self._rows, backend)
-        return self._sampler
 
 
 def processed_logits(logits: Tensor, batch: Batch, drawn: Drawn) -> Tensor:

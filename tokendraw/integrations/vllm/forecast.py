@@ -1,35 +1,26 @@
 """Foresees which runners an engine could choose here. The model and its options settle the rest."""
 
-import json
 import os
-import subprocess
-import sys
 
+from ..loading import ask
 from .coverage import GAUDI, V1, V2, Source
 
-_MARK = "platform: "  # vLLM logs to the same stream
-_ASK = f"""
-import json, sys
-sys.path[:] = sys.argv[1:]
+_QUESTION = """
 from vllm.platforms import current_platform as platform
 from vllm.triton_utils import HAS_TRITON
 name = type(platform).__module__ + "." + type(platform).__qualname__
 standalone = getattr(platform, "uses_standalone_cpu_model_runner", None)
 may_use_v2 = HAS_TRITON or platform.is_unspecified()
-print("\\n{_MARK}" + json.dumps([name, bool(standalone and standalone()), may_use_v2]))
+answer = name, bool(standalone and standalone()), may_use_v2
 """
 
 
 def why_refused(source: Source) -> str | None:
     """Why an engine's runner would or might be refused, or None if each choice is covered."""
-    # In another process, since importing vLLM fixes its platform and changes the environment.
-    command = [sys.executable, "-c", _ASK, *sys.path]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    answers = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
-    if not answers:
-        error = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+    answer, error = ask(_QUESTION)
+    if error:
         return f"vLLM fails to start: {error}"
-    platform, standalone, may_use_v2 = json.loads(answers[-1].removeprefix(_MARK))
+    platform, standalone, may_use_v2 = answer
 
     if platform.startswith("vllm_gaudi."):
         runners = [GAUDI]

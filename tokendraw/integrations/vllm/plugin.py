@@ -3,17 +3,15 @@
 import os
 from functools import cache, partial
 from importlib import import_module
-from importlib.metadata import entry_points
 from importlib.util import find_spec
 from types import ModuleType
 
+from ..importing import after_import
+from ..loading import why_not_loaded
 from ..seams import DriftError, installed_source
 from .coverage import Runner, Source
 from .forecast import why_refused
 from .guard import SWITCH, guard_workers
-from .importing import after_import
-
-_ENTRY_POINT = "tokendraw"
 
 
 def register() -> None:
@@ -35,11 +33,9 @@ def why_inactive() -> str | None:
         if find_spec("habana_frameworks"):  # vLLM's wheel would replace Intel's torch
             return "vLLM is not installed; build it as vllm-gaudi's instructions say"
         return "vLLM is not installed; run: pip install 'tokendraw[vllm]'"
-    if _ENTRY_POINT not in entry_points(group="vllm.general_plugins").names:
-        return "vLLM cannot find the plugin; install tokendraw with pip, and not by PYTHONPATH"
-    allowed = os.environ.get("VLLM_PLUGINS")
-    if allowed is not None and _ENTRY_POINT not in allowed.split(","):
-        return f"VLLM_PLUGINS={allowed!r} leaves it out; add {_ENTRY_POINT} to that list"
+    allowed = os.environ["VLLM_PLUGINS"].split(",") if "VLLM_PLUGINS" in os.environ else None
+    if reason := why_not_loaded("vLLM", "vllm.general_plugins", "VLLM_PLUGINS", allowed):
+        return reason
     if not _switched_on():
         return f"it is switched off; set {SWITCH}=1"
     source = Source()

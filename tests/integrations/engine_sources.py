@@ -1,7 +1,7 @@
-"""The real source of vLLM's releases and of vllm-gaudi, and edited copies of it.
+"""The real source of the engines' releases, and edited copies of it.
 
-`.ci/vllm_sources.py .vllm-sources` gets vLLM's. CI names that folder in VLLM_SOURCES, and a test
-then fails without it. vllm-gaudi is not on PyPI: GAUDI_SOURCE names a checkout's `vllm_gaudi`.
+`.ci/engine_sources.py .engine-sources` gets them. CI names that folder in ENGINE_SOURCES, and a
+test then fails without it. vllm-gaudi is not on PyPI: GAUDI_SOURCE names a checkout's `vllm_gaudi`.
 """
 
 import os
@@ -20,15 +20,20 @@ RELEASES = {
     "0.34.0": _STANDALONE,
     "0.35.0": _STANDALONE,
 }
+SGLANG = ("1.0.1",)
+
+
+def source_of(package, release):
+    named = os.environ.get("ENGINE_SOURCES")
+    source = Path(named or Path(__file__).parents[2] / ".engine-sources", release, package)
+    if not source.is_dir():
+        missing = pytest.fail if named else pytest.skip
+        missing(f"needs {package} {release}; run: python .ci/engine_sources.py {source.parents[1]}")
+    return source
 
 
 def vllm_source(release):
-    named = os.environ.get("VLLM_SOURCES")
-    source = Path(named or Path(__file__).parents[2] / ".vllm-sources", release, "vllm")
-    if not source.is_dir():
-        missing = pytest.fail if named else pytest.skip
-        missing(f"needs vLLM {release}; run: python .ci/vllm_sources.py {source.parents[1]}")
-    return source
+    return source_of("vllm", release)
 
 
 def gaudi_source():

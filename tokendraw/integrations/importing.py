@@ -1,7 +1,7 @@
 """Acts on a module once someone else has imported it.
 
-A plugin cannot import the runners itself: vLLM's CPU worker must patch torch before they load, and
-the front end has no use for them.
+A plugin cannot import an engine's runners itself: vLLM's CPU worker must patch torch before they
+load, SGLang must set its environment, and a front end has no use for them.
 """
 
 import sys
