@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ...interface.batch import Batch
-from ...interface.call import check_logits
 from ...interface.config import SamplerConfig
 from ...interface.errors import BackendError
 from ...interface.noise import Purpose
@@ -16,7 +15,7 @@ from ...interface.result import SampleResult
 from ...interface.sampler import WarmupReport
 from ...interface.verification import VerifyResult
 from ..portable import Chunk, PortableSampler
-from . import noise, results
+from . import noise
 from .prf import philox_uniforms
 from .runtime import Output, runtime_for
 from .startup import check_known_answers, holds_int64
@@ -48,9 +47,6 @@ class GaudiSampler(PortableSampler):
         self, logits: Tensor, batch: Batch, *, out: SampleResult | None = None
     ) -> SampleResult:
         self._check_seeds(batch)
-        if out is None and "masks" in self.config.features:
-            check_logits(logits)
-            out = results.sample_result(len(logits), self.device, self.config)
         return super().sample(logits, batch, out=out)
 
     def verify(
@@ -62,8 +58,6 @@ class GaudiSampler(PortableSampler):
         out: VerifyResult | None = None,
     ) -> VerifyResult:
         self._check_seeds(batch)
-        if out is None and "masks" in self.config.features:
-            out = results.verify_result(batch, self.config)
         out = super().verify(logits, batch, draft_logits=draft_logits, out=out)
         self.end_graph()
         return out
