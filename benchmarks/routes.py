@@ -16,17 +16,12 @@ from tokendraw.backends.cuda.kernels.base.routes import Route
 from tokendraw.backends.cuda.runtime.launch import load
 from tokendraw.backends.cuda.tracing import RoutedSampler
 
-BATCHES = (1, 64)
+BATCHES = (1, 64, 256)
 TOP_P, SMALL_K = SETTINGS["top-p"], SETTINGS["top-k+top-p"]
 
 # The logits and requests that each is for.
 CASES = {
     Route.SHORTLIST: [("model", SMALL_K)],
-    Route.CROWDED: [
-        ("model", SMALL_K),
-        ("model", replace(SMALL_K, top_k=100)),
-        ("flat", replace(SMALL_K, top_k=100)),
-    ],
     Route.SUMMARIES: [("model", TOP_P), ("model", replace(SMALL_K, top_k=1000))],
     Route.NUCLEUS: [("model", TOP_P), ("model", replace(TOP_P, temperature=1))],
     Route.DENSE: [("flat", TOP_P)],

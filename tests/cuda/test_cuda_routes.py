@@ -33,7 +33,6 @@ CASES = {
     Route.ARGMAX: ("model", {"temperature": 0}, {}),
     Route.RACE: ("model", {"min_p": 0.01}, {}),
     Route.SHORTLIST: ("model", {"top_k": 20, "top_p": 0.9}, {}),
-    Route.CROWDED: ("ties", {"top_k": 3, "top_p": 0.6}, {}),
     Route.SUMMARIES: ("one likely", {"top_p": 0.9}, {}),
     Route.NUCLEUS: ("one group", {"top_p": 0.5}, {}),
     Route.DENSE: ("flat", {"top_p": 0.9}, {}),
@@ -51,11 +50,11 @@ def config_for(route):
     return SamplerConfig(vocab_size=VOCAB, dtypes=[torch.bfloat16], **sizes, **CASES[route][2])
 
 
-def routes_taken(route, closed=0):
+def routes_taken(route, closed=0, row=None):
     """By any of the case's rows, which must all be the reference's."""
     (name, settings, _), config = CASES[route], config_for(route)
     sampler = RoutedSampler(concrete_device(DEVICE), config, closed)
-    table, row = RequestTable(config, DEVICE, backend=BACKEND), ROWS[name]()
+    table, row = RequestTable(config, DEVICE, backend=BACKEND), ROWS[row or name]()
     likely = row.topk(8).indices
     params = [SamplingParams(seed=seed, **settings) for seed in range(SEEDS)]
     slots = [table.add(own, [1], likely.tolist()) for own in params]
@@ -93,6 +92,10 @@ def test_with_every_shortcut_closed_a_filtered_row_gets_its_exact_support():
 @pytest.mark.parametrize("route", [Route.ARGMAX, Route.RACE, Route.SHORTLIST, Route.LATE_EDITS])
 def test_the_usual_requests_take_one_route_alone(route):
     assert routes_taken(route) == route
+
+
+def test_a_shortlist_that_overflows_leaves_its_row_to_the_race():
+    assert routes_taken(Route.SHORTLIST, row="ties") & ~Route.SUMMARIES == Route.RACE | Route.PIVOTS
 
 
 def test_a_route_that_nothing_stands_in_for_cannot_be_closed():

@@ -151,6 +151,7 @@ def tokendraw_backends() -> list[Backend]:
         commit=partial(_commit, ptx=False),
         find_masks=partial(_find_masks, ptx=False),
         slices=partial(_slices, ptx=False),
+        scoring=_scoring,
         _admit=partial(_admit, ptx=False),
     )
     return [replace(cuda, emulation=interpreted), without_ptx]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -41,6 +42,15 @@ def bind_through_triton(kernel: Any, spec: Spec, index: int) -> Launch:
             kernel[programs, 1, 1](*arguments, spec)
 
     return launch
+
+
+def prebuild_launcher(source: Any) -> None:
+    """Triton 3.6 compiles a C launcher for each signature, but only once it has the kernel.
+
+    This leaves one in the cache, and then fails for want of the kernel's metadata.
+    """
+    with suppress(Exception):
+        driver.active.launcher_cls(source, None)
 
 
 def checked_binding(self_test: Any, index: int) -> Bind:

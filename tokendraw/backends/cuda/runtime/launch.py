@@ -15,7 +15,7 @@ from triton.runtime import driver
 
 from ....interface.notice import compiling
 from ..kernels.base.arguments import LOGITS
-from .binding import Bind, Launch, bind_through_triton, checked_binding
+from .binding import Bind, Launch, bind_through_triton, checked_binding, prebuild_launcher
 from .variants import SELF_TEST, Variant, field_types
 from .workers import precompile
 
@@ -76,7 +76,10 @@ def _compiled(variants: list[Variant], index: int, ptx: bool) -> list[Launch]:
 
     with ThreadPoolExecutor(threads) as pool:
         kernels = pool.map(build, variants)
-        bind = _binding(target, index)  # meanwhile, as Triton first has to compile some C
+        # Meanwhile the C compiler, which Triton runs for its own needs, takes other cores.
+        for variant in {variant.kernel: variant for variant in variants}.values():
+            pool.submit(prebuild_launcher, variant.source(target, ptx))
+        bind = _binding(target, index)
         return [bind(kernel, v.spec, index) for v, kernel in zip(variants, kernels, strict=True)]
 
 

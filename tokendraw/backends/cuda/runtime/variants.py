@@ -124,17 +124,17 @@ class Variant:
 
     def compile(self, target: GPUTarget, ptx: bool = True) -> CompiledKernel:
         """Compile, or load from Triton's cache. This needs no GPU."""
-        return self._compile(_Source, target, ptx)
+        return self._compile(self.source(target, ptx), target)
 
     def cached(self, target: GPUTarget, ptx: bool) -> CompiledKernel | None:
         try:
-            return self._compile(_Lookup, target, ptx)
+            return self._compile(self.source(target, ptx, _Lookup), target)
         except _NotCached:
             return None
 
-    def _compile(self, source_class: type[_Source], target: GPUTarget, ptx: bool) -> CompiledKernel:
-        nvidia = target.backend == "cuda"
-        spec = replace(self.spec, ptx=ptx and nvidia, hopper=ptx and nvidia and target.arch >= 90)
+    def source(self, target: GPUTarget, ptx: bool, kind: type[_Source] = _Source) -> _Source:
+        ptx &= target.backend == "cuda"
+        spec = replace(self.spec, ptx=ptx, hopper=ptx and target.arch >= 90)
         signature: dict[str, Any] = {}
         constants: dict[str, Any] = {"SPEC": spec}
         promises = {}
@@ -144,11 +144,14 @@ class Variant:
                 continue
             types = field_types(record)
             logits = POINTERS.get(self.dtype or torch.float32)
-            signature[name] = record._make(logits if kind == LOGITS else kind for kind, *_ in types)
+            signature[name] = record._make(logits if own == LOGITS else own for own, *_ in types)
             for field, marks in enumerate(types):
                 if VECTORS in marks or (LOGITS in marks and self.spec.aligned and place == 0):
                     promises[place, field] = [["tt.divisibility", 16]]
-        source = source_class(self.function, signature | {"SPEC": "constexpr"}, constants, promises)
+        return kind(self.function, signature | {"SPEC": "constexpr"}, constants, promises)
+
+    def _compile(self, source: _Source, target: GPUTarget) -> CompiledKernel:
+        spec = source.constants[len(self.records),]
         earlier = PTX.set(spec.ptx)
         try:
             return triton.compile(source, target, self.options(spec, target))

@@ -9,7 +9,6 @@ class Route(IntFlag):
     ARGMAX = auto()
     RACE = auto()
     SHORTLIST = auto()
-    CROWDED = auto()
     # Tests of whether top-k and top-p keep a race's winner, the cheapest first.
     SUMMARIES = auto()
     NUCLEUS = auto()
@@ -27,7 +26,6 @@ class Route(IntFlag):
 SHORTCUTS = (
     Route.LATE_EDITS
     | Route.SHORTLIST
-    | Route.CROWDED
     | Route.SUMMARIES
     | Route.NUCLEUS
     | Route.DENSE

@@ -89,7 +89,7 @@ def draw_with_late_edits(
     winner = i32(-1)
     if found:
         note(row, ROUTE.LATE_EDITS, SPEC)
-        ordered, ordered_ids = in_order(row, x, token, count + raised)
+        ordered, ordered_ids = in_order(row, x, token, count + raised, INLINE=True)
         first, winner = unpack(tl.load(row.candidates))
         if not plan.greedy:
             scales = make_scales(job, first, f32(-LARGEST))

@@ -5,24 +5,16 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..base.constants import ABSENT, CANDIDATES, INF, NO_ID, ROUTE
-from ..base.order import Cut, from_top
-from ..base.primitives import f32, i32, noinline, pack, unpack
+from ..base.constants import CANDIDATES, INF, ROUTE
+from ..base.order import Cut
+from ..base.primitives import i32, pack, unpack
 from ..base.softmax import Scale, level, make_scale, weight
 from ..cutoffs.acceptance import top_p_share
-from ..cutoffs.search import find_band, select
-from ..rows.row import Row, is_open, load_maxima, logits_of, note
+from ..rows.row import Row, logits_of, note
 from ..rows.scores import Noise, best_of, score
 from ..rows.settings import Settings
 from ..summaries.gather import gather_from
-from ..summaries.reduce import (
-    GATHER,
-    NARROW,
-    by_logit,
-    load_candidates,
-    reduce_window,
-    sort_candidates,
-)
+from ..summaries.reduce import load_candidates, sort_candidates
 from ..summaries.scan import Job
 from ..summaries.thresholds import min_p_threshold
 
@@ -58,35 +50,14 @@ def draw_from_shortlist(
     noise: Noise,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
+    """Returns -1 if ties or crowded groups bring too many tokens to the threshold."""
     token, count = gather_from(row, maxima, threshold, SPEC)
-    if is_open(ROUTE.CROWDED, SPEC) and count > CANDIDATES:
-        note(row, ROUTE.CROWDED, SPEC)
-        count = _gather_first(row, scales.draw, threshold, settings.top_k, SPEC)
-        tag = unpack(load_candidates(row, count))[1]
-        token = tl.where(tl.arange(0, CANDIDATES) < count, tag >> 1, ABSENT)
     drawn = i32(-1)
     if count <= CANDIDATES:
         note(row, ROUTE.SHORTLIST, SPEC)
         x, token = in_order(row, logits_of(row, token, SPEC), token, count)
         drawn = draw_in_order(x, token, settings, scales, mass, noise, SPEC)
     return drawn
-
-
-@noinline
-def _gather_first(
-    row: Row, scale: Scale, threshold: tl.tensor, k: tl.tensor, SPEC: tl.constexpr
-) -> tl.tensor:
-    """Exactly the first k, where ties or crowded groups bring too many to the threshold."""
-    tl.debug_barrier()
-    window, endless = from_top(Cut(threshold, i32(NO_ID))), f32(INF)
-    band = find_band(row, scale, window, by_logit(window), k, endless, endless, NARROW, SPEC)
-    last = select(row, band, scale, by_logit(window), k, endless).last
-    first_k = from_top(Cut(last.logit, last.token + 1))
-    found = reduce_window(
-        row, load_maxima(row, SPEC), scale, first_k, by_logit(window), GATHER | NARROW, SPEC
-    )
-    tl.debug_barrier()
-    return found.tokens
 
 
 @triton.jit
@@ -117,13 +88,13 @@ def draw_from_nucleus(
 
 @triton.jit
 def in_order(
-    row: Row, x: tl.tensor, token: tl.tensor, count: tl.tensor
+    row: Row, x: tl.tensor, token: tl.tensor, count: tl.tensor, INLINE: tl.constexpr = False
 ) -> tuple[tl.tensor, tl.tensor]:
     """Sort the first `count` of these logits and their distinct ids. The rest become -inf."""
     place = tl.arange(0, CANDIDATES)
     tl.debug_barrier()  # what was there has been read
     tl.store(row.candidates + place, pack(x, token), place < count)
-    sort_candidates(row, count)
+    sort_candidates(row, count, INLINE)
     x, token = unpack(load_candidates(row, count))
     return tl.where(place < count, x, -INF), token
 

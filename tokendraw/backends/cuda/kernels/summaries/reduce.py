@@ -133,24 +133,37 @@ def by_logit(window: Window) -> Typical:
 
 
 @triton.jit
-def sort_candidates(row: Row, count: tl.tensor) -> None:
-    """Put the gathered tokens in order, by ranking each against all."""
+def sort_candidates(row: Row, count: tl.tensor, INLINE: tl.constexpr = False) -> None:
+    """Put the gathered tokens in order, by ranking each against all.
+
+    INLINE saves 0.2 us, and adds about a second to the compile.
+    """
     # Whole runs of 32 are compared, so the last is filled up with values under every token's.
     filler = count + tl.arange(0, 32)
     tl.store(row.candidates + filler, _UNDER_ALL, filler < CANDIDATES)
-    _sort(row.candidates, count)
+    if INLINE:
+        tl.debug_barrier()
+        _sort(row.candidates, count)
+        tl.debug_barrier()
+    else:
+        _sort_noinline(row.candidates, count)
 
 
 @noinline
-def _sort(candidates: tl.tensor, count: tl.tensor) -> None:
+def _sort_noinline(candidates: tl.tensor, count: tl.tensor) -> None:
     tl.debug_barrier()
+    _sort(candidates, count)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _sort(candidates: tl.tensor, count: tl.tensor) -> None:
     if count <= CANDIDATES // 4:
         _rank(candidates, count, CANDIDATES // 4)
     elif count <= CANDIDATES // 2:
         _rank(candidates, count, CANDIDATES // 2)
     else:
         _rank(candidates, count, CANDIDATES)
-    tl.debug_barrier()
 
 
 @triton.jit
