@@ -14,7 +14,7 @@ _LOGITS = strategies.one_of(
     strategies.floats(-8, 8, width=32, allow_subnormal=False),
     strategies.sampled_from([-math.inf, -0.0, math.inf, math.nan, 3e38, -3e38]),
 )
-_ROWS = strategies.fixed_dictionaries(
+_EXTREME_ROWS = strategies.fixed_dictionaries(
     {
         "logits": strategies.dictionaries(
             strategies.integers(0, SMALL - 1), _LOGITS, min_size=1, max_size=8
@@ -29,18 +29,27 @@ _ROWS = strategies.fixed_dictionaries(
         "sample_index": strategies.integers(0, 2**31 - 1),
     }
 )
+# Most of those have a clear winner, which hides a cut that is one token off. These have none.
+_LEVEL = {"logits": {}, "rest": 0.0, "temperature": 1.0, "top_p": 1.0, "min_p": 0.0}
+_CLOSE_ROWS = strategies.builds(
+    lambda top_k, seed: _LEVEL | {"top_k": top_k, "seed": seed, "step": 0, "sample_index": 0},
+    strategies.integers(2, 4),
+    strategies.integers(0, 999),
+)
 
 
 def test_tokens_equal_the_references_on_generated_cases(subject):
+    row = _EXTREME_ROWS if subject.target.emulated else _CLOSE_ROWS | _EXTREME_ROWS
+
     @settings(
-        max_examples=subject.size(150, emulated=15),
+        max_examples=subject.size(300, emulated=15),
         derandomize=True,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(strategies.lists(_ROWS, min_size=1, max_size=subject.size(3, emulated=2)))
+    @given(strategies.lists(row, min_size=1, max_size=subject.size(3, emulated=2)))
     def agrees(rows):
         by_name = {name: [row[name] for row in rows] for name in rows[0]}
         logits = [
