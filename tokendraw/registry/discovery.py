@@ -53,13 +53,16 @@ class Registry:
         self._lock = threading.RLock()  # a plugin may call `register` as it is imported
         self._discovered = False
         self._plugins: list[_Plugin] = []
+        self._listed: tuple[Backend, ...] | None = None  # until the plugins change
         self._errors: dict[str, str] = {}
 
     def backends(self) -> tuple[Backend, ...]:
         with self._lock:
             self._discover()
-            found = [backend for plugin in self._plugins for backend in plugin.backends]
-        return tuple(sorted(found, key=lambda backend: (-backend.priority, backend.name)))
+            if self._listed is None:
+                found = [backend for plugin in self._plugins for backend in plugin.backends]
+                self._listed = tuple(sorted(found, key=lambda one: (-one.priority, one.name)))
+            return self._listed
 
     def module_factories(self, device_type: str) -> dict[type, Callable[[Any], Any]]:
         with self._lock:
@@ -83,7 +86,8 @@ class Registry:
             if any(plugin.source is source for plugin in self._plugins):
                 return
             try:
-                self._plugins.append(_Plugin(name, source, self._collect(source, name)))
+                plugin = _Plugin(name, source, self._collect(source, name))
+                self._listed, self._plugins = None, [*self._plugins, plugin]
             except Exception as error:
                 cause = error if isinstance(error, BackendError) else describe(error)
                 raise BackendError(f"plugin {name!r} was refused: {cause}") from error
@@ -93,7 +97,7 @@ class Registry:
             others = [plugin for plugin in self._plugins if plugin.source is not source]
             if len(others) == len(self._plugins):
                 raise ValueError(f"{source!r} is not a registered plugin")
-            self._plugins = others
+            self._listed, self._plugins = None, others
 
     def renew_lock(self) -> None:
         """After a fork, the lock may belong to a thread that no longer exists."""
