@@ -1,7 +1,8 @@
-"""Times what a newcomer meets: `tokendraw.sample` on one row, and a process's first call.
+"""Times what a newcomer meets: `tokendraw.sample` on one row, a process's first call, and
+a `warmup()` with edits and logprobs.
 
 python benchmarks/first_call.py calls [--device cuda] [--logits FILE]
-python benchmarks/first_call.py start [--device cuda] [--against OLDER_CHECKOUT]
+python benchmarks/first_call.py start|warmup [--device cuda] [--against OLDER_CHECKOUT]
 """
 
 import argparse
@@ -46,13 +47,15 @@ tokendraw.create_sampler(logits.device, config).warmup()
 
 
 def in_turns(calls: dict[str, Call], rounds: int, each: int = 64) -> dict[str, float]:
-    """Median microseconds a call. On a GPU, every call waits for its token."""
+    """Median microseconds a call. On a GPU, only tokendraw's calls wait for the device."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds + 1):
         for name, call in calls.items():
             start = time.perf_counter()
             for _ in range(each):
                 call()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             times[name].append((time.perf_counter() - start) * 1e6 / each)
     return {name: statistics.median(found[1:]) for name, found in times.items()}
 
@@ -88,7 +91,7 @@ def contenders(rows: list[torch.Tensor], settings: dict) -> dict[str, Call]:
         return calls | {"kept sampler": kept}
     calls["kept sampler"] = lambda: sampler.sample(row(), batch).check()
     if settings == WORKLOADS["temperature"]:
-        calls["multinomial(softmax)"] = lambda: torch.multinomial(row().softmax(1), 1).tolist()
+        calls["multinomial(softmax)"] = lambda: torch.multinomial(row().softmax(1), 1)
     if settings == WORKLOADS["top-p"]:
         calls["transformers"] = transformers_top_p(row, **settings)
     return calls
@@ -100,7 +103,7 @@ def transformers_top_p(row: Callable[[], torch.Tensor], temperature: float, top_
 
     scale = logits_process.TemperatureLogitsWarper(temperature)
     cut = logits_process.TopPLogitsWarper(top_p)
-    return lambda: torch.multinomial(cut(None, scale(None, row().float())).softmax(1), 1).tolist()
+    return lambda: torch.multinomial(cut(None, scale(None, row().float())).softmax(1), 1)
 
 
 def time_calls(args: argparse.Namespace) -> None:
@@ -128,15 +131,12 @@ def time_process(checkout: Path, code: str, device: str, cache: str) -> str:
 def time_start(args: argparse.Namespace) -> None:
     checkouts = {"this": Path(tokendraw.__file__).parents[1]}
     checkouts |= {"older": args.against.resolve()} if args.against else {}
+    code = FIRST_CALL if args.what == "start" else WARMUP
     print(f"Seconds from `import tokendraw` on, in a new process, on {args.device}")
     with tempfile.TemporaryDirectory() as folder:
-        for name, code, cache in (
-            ("first call, cold cache", FIRST_CALL, "call"),
-            *[("first call, warm cache", FIRST_CALL, "call")] * 3,
-            ("warmup() with edits and logprobs, cold cache", WARMUP, "warmup"),
-        ):
+        for name in ("cold cache", *["warm cache"] * 3 * (code is FIRST_CALL)):
             times = [
-                f"{who} {time_process(path, code, args.device, f'{folder}/{who}-{cache}')}"
+                f"{who} {time_process(path, code, args.device, f'{folder}/{who}')}"
                 for who, path in checkouts.items()
             ]
             print(f"{name}:", "; ".join(times), flush=True)
@@ -144,7 +144,7 @@ def time_start(args: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["calls", "start"])
+    parser.add_argument("what", choices=["calls", "start", "warmup"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--logits", type=Path, help="from model_logits.py; default: synthetic")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))

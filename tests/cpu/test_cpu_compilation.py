@@ -58,6 +58,15 @@ def test_the_probe_gives_the_cause_and_the_cure(monkeypatch):
     assert "pip install" in probe()
 
 
+def test_a_numba_that_fails_to_compile_is_named_with_the_cure(monkeypatch):
+    def never_cached(address: int) -> int:
+        return address
+
+    monkeypatch.delattr(numba.core.compiler_machinery.PassManager, "finalize")
+    with pytest.raises(tokendraw.BackendError, match=r"numba \d.*TOKENDRAW_BACKEND=portable"):
+        cache.compile_cached(numba.cfunc, never_cached, "never_cached")
+
+
 def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
     variants.reader.cache_clear()
     variants.kernel.cache_clear()

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..interface.batch import OPTIONAL_SETTINGS, Batch
 from ..interface.result import SampleResult
 from ..registry.selection import create_sampler
-from .kits import config_of
+from .kits import plain_config
 from .row_tensors import batch_fields
 
 
@@ -40,9 +40,7 @@ def _draw(
     check: bool,
 ) -> tuple[Tensor, Tensor]:
     rows, columns = logits.shape
-    config = config_of(
-        vocab_size=vocab_size or columns, max_requests=max(rows, 1), dtypes=(logits.dtype,)
-    )
+    config = plain_config(vocab_size or columns, rows, logits.dtype)
     # Nothing is kept: even before it captures, the compiler has us allocate from a graph's pool.
     sampler = create_sampler(logits.device, config, backend=backend)
     if not rows:

@@ -1,7 +1,7 @@
 """A sampler with what feeds it, and the few of those that are kept from call to call."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..interface.batch import Batch
 from ..interface.config import SamplerConfig
@@ -20,28 +21,27 @@ from ..requests.table import RequestTable
 from .packed import PackedBatch
 from .row_tensors import batch_fields
 
-Request = tuple[SamplingParams, np.ndarray, np.ndarray]  # with its prompt and its output
-
 _MOST_KITS, _MOST_BYTES = 32, 64 * 2**20
 # Only these are quick enough for the set-up to matter, and on devices whose streams we know.
 _WORTH_KEEPING = ("tokendraw.backends.cpu.", "tokendraw.backends.cuda.")
 _FROM_TABLE = ("state", "logprobs", "logprob_token_ids")
 
-config_of = lru_cache(SamplerConfig)
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_transforming = torch._C._are_functorch_transforms_active
 
 
 class Kit:
     """Serves the calls of one config, one at a time. It has a slot for each row.
 
     Attributes:
-        is_free: False from `take` until `release`. So a call that is cut short, or that a fork
-            leaves behind, never hands on a kit that is half filled.
+        is_free: False from `take` until its taker has sampled. So a call that is cut short, or
+            that a fork leaves behind, never hands on a kit that is half filled.
     """
 
     def __init__(
         self, device: torch.device, config: SamplerConfig, backend: str | None, may_keep: bool
     ) -> None:
-        self.backends, self._backend = list_backends(), backend
+        self.config, self.backends, self._backend = config, list_backends(), backend
         self.sampler = create_sampler(device, config, backend=backend)
         self.size = _most_bytes(config)
         self.is_kept = (
@@ -58,77 +58,84 @@ class Kit:
     def batch(self, rows: int, settings: dict[str, Any]) -> Batch:
         """For a call with no optional feature."""
         if self.is_kept:
-            return self._pack(rows, settings, {})
+            return (self._packed or self._pack(rows)).fill(settings, {})
         device = self.sampler.device
         return Batch(
             slots=torch.arange(rows, device=device), **batch_fields(settings, rows, device)
         )
 
     def batch_of(
-        self, requests: Sequence[Request], settings: dict[str, Any], by_row: dict[str, Any]
+        self,
+        params: list[SamplingParams],
+        prompts: list[np.ndarray],
+        outputs: list[np.ndarray],
+        settings: dict[str, Any],
+        by_row: dict[str, Any],
     ) -> Batch:
         """`settings` override those of the requests."""
-        rows, device = len(requests), self.sampler.device
+        rows, device = len(params), self.sampler.device
         if (table := self._table) is None:
-            table = self._table = RequestTable(self.sampler.config, device, backend=self._backend)
+            table = self._table = RequestTable(self.config, device, backend=self._backend)
         if not self.is_kept:
-            batch = table.batch([table.add(*request) for request in requests], **by_row)
+            batch = table.batch(list(map(table.add, params, prompts, outputs)), **by_row)
             fields = batch_fields(settings, rows, device)
             return replace(batch, **fields) if rows else batch
         # Without state, the table holds nothing of a request but the logprobs that it asks for.
-        params = [request[0] for request in requests]
-        if params != self._unchanged:
+        if self._unchanged is None or params != self._unchanged:
             for slot in range(len(table)):
                 table.remove(slot)
-            slots = [table.add(*request) for request in requests]
+            slots = list(map(table.add, params, prompts, outputs))
             table._staging.send()  # all that we need of `batch`, after the first
             self._admitted = self._admitted or table.batch(slots)
             self._unchanged = params if self._admitted.state is None else None
-        return self._pack(rows, settings, by_row)
+        return (self._packed or self._pack(rows)).fill(settings, by_row)
 
-    def release(self) -> None:
-        self.is_free = True
-
-    def _pack(self, rows: int, settings: dict[str, Any], by_row: dict[str, Any]) -> Batch:
-        if self._packed is None:
-            fields = {name: getattr(self._admitted, name, None) for name in _FROM_TABLE}
-            self._packed = PackedBatch(rows, self.sampler.device, fields)
-        return self._packed.fill(settings, by_row)
+    def _pack(self, rows: int) -> PackedBatch:
+        fields = {name: getattr(self._admitted, name, None) for name in _FROM_TABLE}
+        self._packed = PackedBatch(rows, self.sampler.device, fields)
+        return self._packed
 
 
 _kits: dict[Hashable, Kit] = {}
 _clock = count()
 
 
-def take(device: torch.device, rows: int, config: SamplerConfig, backend: str | None) -> Kit:
-    """A kit that no other call has, and that earlier calls used only on the current stream."""
-    stream = _stream(device)
-    if stream is None or not rows or config.has_own_prf or not isinstance(backend, str | None):
-        return Kit(device, config, backend, may_keep=False)
-    key = get_ident(), stream, device, config, backend, os.environ.get(FORCING_VARIABLE)
+@lru_cache
+def plain_config(vocab_size: int, rows: int, dtype: torch.dtype) -> SamplerConfig:
+    return SamplerConfig(vocab_size=vocab_size, max_requests=max(rows, 1), dtypes=(dtype,))
+
+
+def take(logits: Tensor, rows: int, config: SamplerConfig, backend: str | None) -> Kit:
+    """A kit that no other call has, and that earlier calls used only on the current stream.
+
+    It is found again by the very `config`, as comparing two would take a tenth of a call.
+    """
+    index, stream = logits.get_device(), None
+    # Under a mode or a transform, or in a graph, new tensors are not ours to keep.
+    if rows and not (_dispatch_modes() or _is_transforming()):
+        stream = 0 if logits.is_cpu else _cuda_stream(index) if logits.is_cuda else None
+    if stream is None or not (backend is None or type(backend) is str):
+        return Kit(logits.device, config, backend, may_keep=False)
+    key = get_ident(), index, stream, id(config), backend, os.environ.get(FORCING_VARIABLE)
     kit = _kits.get(key)
     if kit is not None and kit.is_free and kit.backends == list_backends():
         kit.is_free, kit.last_used = False, next(_clock)
         return kit
-    kit = Kit(device, config, backend, may_keep=True)
+    kit = Kit(logits.device, config, backend, may_keep=True)
     if kit.is_kept:
         _kits[key] = kit
         _drop_oldest()
     return kit
 
 
-def _stream(device: torch.device) -> int | None:
-    """None where nothing may be kept, as a graph, a mode or a transform owns tensors."""
-    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+def _cuda_stream(index: int) -> int | None:
+    """None while it is being captured."""
+    if index != torch._C._cuda_getDevice():  # torch tells of a capture on the current device
+        with torch.cuda.device(index):
+            return _cuda_stream(index)
+    if torch._C._cuda_isCurrentStreamCapturing():
         return None
-    if device.type != "cuda":
-        return 0 if device.type == "cpu" else None
-    if device.index != torch._C._cuda_getDevice():  # capture is told for the current device
-        with torch.cuda.device(device):
-            return _stream(device)
-    if torch.cuda.is_current_stream_capturing():
-        return None
-    return torch._C._cuda_getCurrentRawStream(device.index)
+    return torch._C._cuda_getCurrentRawStream(index)
 
 
 def _drop_oldest() -> None:

@@ -46,6 +46,8 @@ def _all_rows_off(items: list[Any], own_depth: int) -> bool:
 
 
 def by_row(name: str, value: Any, rows: int) -> list[Any]:
+    if type(value) is list and value and type(value[0]) is int:  # one row's ids
+        return [value] * rows
     value, each = _for_each_row(name, value, rows)
     return value if each else [value] * rows
 

@@ -11,9 +11,9 @@ from ..interface.call import check_logits, check_logits_dtype, outside_graph
 from ..interface.checks import check_integer, listed
 from ..interface.limits import MAX_ROWS, MAX_VOCAB_SIZE
 from ..interface.result import SampleResult
-from .features import OPTIONS, sample_with_features
+from .features import OPTIONS, prepare_features
 from .in_graph import sample_in_graph
-from .kits import config_of, take
+from .kits import plain_config, take
 from .row_tensors import batch_fields, column
 
 Reals = float | Sequence[float | None] | np.ndarray | Tensor | None
@@ -91,7 +91,7 @@ def sample(
     }
     if not options and torch.compiler.is_compiling():
         return sample_in_graph(logits, settings, vocab_size, backend, check)
-    return _sample(logits, vocab_size or columns, settings, options, backend, check)
+    return _sample(logits, rows, vocab_size or columns, settings, options, backend, check)
 
 
 def _has_seed(seed: Integers) -> bool:
@@ -102,6 +102,7 @@ def _has_seed(seed: Integers) -> bool:
 
 def _sample(
     logits: Tensor,
+    rows: int,
     vocab_size: int,
     settings: dict[str, Any],
     options: dict[str, Any],
@@ -109,25 +110,16 @@ def _sample(
     check: bool,
 ) -> SampleResult:
     if torch.compiler.is_dynamo_compiling():
-        return outside_graph(_sample, logits, vocab_size, settings, options, backend, check)
+        return outside_graph(_sample, logits, rows, vocab_size, settings, options, backend, check)
     if options:
-        result = sample_with_features(logits, vocab_size, settings, options, backend)
+        kit, batch = prepare_features(logits, vocab_size, settings, options, backend)
     else:
-        result = _sample_plainly(logits, vocab_size, settings, backend)
+        kit = take(logits, rows, plain_config(vocab_size, rows, logits.dtype), backend)
+        if not rows:
+            batch_fields(settings, rows, logits.device)  # for its checks
+            return SampleResult.empty(0, logits.device)
+        batch = kit.batch(rows, settings)
+    result = kit.sampler.sample(logits.detach() if logits.requires_grad else logits, batch)
+    kit.is_free = True
     # `check` first asks whether the statuses can be read, which a new result's can.
     return result.check() if check and any(result.status.tolist()) else result
-
-
-def _sample_plainly(
-    logits: Tensor, vocab_size: int, settings: dict[str, Any], backend: str | None
-) -> SampleResult:
-    rows = logits.shape[0]
-    config = config_of(vocab_size=vocab_size, max_requests=rows or 1, dtypes=(logits.dtype,))
-    kit = take(logits.device, rows, config, backend)
-    if not rows:
-        batch_fields(settings, rows, logits.device)  # for its checks
-        return SampleResult.empty(0, logits.device)
-    batch = kit.batch(rows, settings)
-    result = kit.sampler.sample(logits.detach() if logits.requires_grad else logits, batch)
-    kit.release()
-    return result

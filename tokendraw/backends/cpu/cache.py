@@ -14,9 +14,12 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
+from ...interface.errors import BackendError
 from ...interface.notice import compiling
 from .simd.compiler import Pipeline
 from .simd.native import OPTIONS
+
+_NEWEST_TESTED = "0.68"
 
 # All that can end up in a kernel. A test holds these to the kernels' imports.
 _FOLDERS = ("simd", "kernels", "stages", "slices")
@@ -42,7 +45,7 @@ def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **opt
                 file.unlink(missing_ok=True)
         compiled = _compile(compiler, function, signature, _Cache(function), options)
     except Exception:  # no writable folder, a full disk, or a file that changed meanwhile
-        return _compile(compiler, function, signature, NullCache(), options)
+        return _compile_uncached(compiler, function, signature, options)
     with suppress(OSError):
         if (checksum := _checksum(folder, stem)) != recorded:
             record.write_bytes(checksum)
@@ -67,6 +70,19 @@ def _compile(
             compiled.compile(signature)
             compiled.disable_compile()
     return compiled
+
+
+def _compile_uncached(
+    compiler: Any, function: Callable[..., Any], signature: Any, options: dict[str, bool]
+) -> Any:
+    try:
+        return _compile(compiler, function, signature, NullCache(), options)
+    except Exception as error:  # our pipeline rests on numba's internals, which may have changed
+        raise BackendError(
+            f"numba {numba.__version__} cannot compile tokendraw's kernels "
+            f"({type(error).__name__}); install numba {_NEWEST_TESTED}, "
+            "or set TOKENDRAW_BACKEND=portable"
+        ) from error
 
 
 class _Cache(FunctionCache):
