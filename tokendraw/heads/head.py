@@ -17,12 +17,12 @@ from ..interface.gate import Layout, pass_logits
 from ..interface.head import Projection, Screen
 from ..interface.limits import GROUP
 from ..interface.memory import ADDRESSED, check_plain
+from ..interface.plain_head import project
 from ..interface.quantised import can_screen
 from ..interface.result import SampleResult
 from ..interface.sampler import WarmupReport
 from ..interface.verification import Verifier, VerifyResult, admit_verify
 from ..registry.selection import create_sampler, select_backend
-from .plain import project
 
 
 class RoutingHead:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..interface.head import Projection
+from .head import Projection
 
 _CHUNK = 2**20  # weights that are widened at a time
 
