@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ...interface.admission import Admissions
     from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
+    from ...interface.head import Projection, Screen
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
     from ...interface.scoring import ScoreOperations
@@ -65,6 +66,12 @@ def _scoring() -> ScoreOperations:
     return CpuScoring()
 
 
+def _screen(projection: Projection, config: SamplerConfig, rows: int | None) -> Screen | None:
+    from .head.screen import create_screen
+
+    return create_screen(projection, config, rows)
+
+
 def _slices(device: torch.device, config: SamplerConfig, start: int, stop: int) -> SliceOperations:
     from .slices.operations import CpuSlice
 
@@ -94,6 +101,7 @@ def tokendraw_backends() -> list[Backend]:
             find_masks=_find_masks,
             slices=_slices,
             scoring=_scoring,
+            screen=_screen,
             _admit=_admit,
         )
     ]
