@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from ...interface.backend import Backend
 from ...interface.hooks import hookimpl
 from ...interface.lazy import lazy_names
-from .. import portable
 
 if TYPE_CHECKING:
     import torch
@@ -30,6 +29,12 @@ __getattr__ = lazy_names(
     },
 )
 _DISTRIBUTION = "habana-torch-plugin"  # other distributions share the module's namespace
+
+_FEATURES = (
+    *("penalties", "bias", "constraints", "grammar", "forcing", "dry", "filters", "orders"),
+    *("thinking_message", "dry_sequences", "xtc_spared", "custom_orders"),
+    *("logprobs", "vllm_logprobs", "entropy", "masks", "watermark", "speculation", "rejection"),
+)
 
 
 def _probe(device: torch.device) -> str | None:
@@ -82,14 +87,13 @@ def _commit_emulated(commit: Commit) -> None:
 
 @hookimpl
 def tokendraw_backends() -> list[Backend]:
-    features = portable.tokendraw_backends()[0].features  # its sampler has the code for them
     emulation = Backend(
         name="gaudi-emulated",
         device_types=("cpu",),
         priority=0,
         probe=_probe_emulation,
         create=_create_emulated,
-        features=features,
+        features=_FEATURES,
         commit=_commit_emulated,
     )
     return [
@@ -99,7 +103,7 @@ def tokendraw_backends() -> list[Backend]:
             priority=50,
             probe=_probe,
             create=_create,
-            features=features,
+            features=_FEATURES,
             emulation=emulation,
             commit=_commit,
         )
