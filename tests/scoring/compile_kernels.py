@@ -10,7 +10,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tokendraw.backends.cuda.scoring.operations import CudaScoring
-from tokendraw.interface.scoring import Tile
+from tokendraw.interface.scoring import Lists, Reading, Tile
 
 compiled = []
 
@@ -22,13 +22,19 @@ def compile_only(kernel, grid):
 def launch_each():
     operations, reals = CudaScoring(), torch.zeros(2, 4)
     logits, kept = torch.zeros(2, 4096, dtype=torch.bfloat16), torch.zeros(2, 512).byte()
-    plain, full = Tile(logits, None, reals, 1.0, None), Tile(logits, kept, reals, 0.5, 30.0)
-    for tile, extra in ((plain, None), (full, reals)):
-        operations.summarize(tile, extra, extra)
-        operations.differentiate(tile, reals, reals.long(), reals, reals, logits)
-    ids, starts = torch.zeros(999, dtype=torch.int32), torch.tensor([0, 1, 999])
-    operations.kept_logits(logits, logits, ids, starts)
-    operations.weighted_sums(logits, logits.dtype, ids, ids.float(), starts, logits, False)
+    lists = Lists(torch.zeros(999, dtype=torch.int32), torch.tensor([0, 1, 999]))
+    reading = Reading(reals, reals.long(), reals)
+    for tile, extra in (
+        (Tile(logits, reals, 1.0, None), None),
+        (Tile(logits, reals, 0.5, 30.0, kept=kept), reals),
+        (Tile(logits[0], reals, 1.0, None, lists=lists), reals),
+    ):
+        operations.pick(tile, reading.picks)
+        operations.summarize(tile, extra, None if tile.lists else extra)
+        operations.finish(reading, reals, tile.scale, tile.cap, 4096)
+        operations.differentiate(tile, reading, reals, extra, tile.logits)
+    operations.kept_logits(logits, logits, lists)
+    operations.weighted_sums(logits, logits.dtype, lists, lists.ids.float(), logits, False)
 
 
 if __name__ == "__main__":

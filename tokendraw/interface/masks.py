@@ -87,8 +87,8 @@ class SamplingMasks:
         """These rows, each as a request of its own."""
         counts, token_ids, packed = mask_values(self)
         index = torch.arange(len(counts), device=counts.device)[rows].flatten()
-        parts = {"counts": counts[index], "token_ids": token_ids[index], "packed": packed[index]}
-        return SamplingMasks(**parts, vocab_size=self.vocab_size)
+        counts, token_ids, packed = counts[index], token_ids[index], packed[index]
+        return replace(self, counts=counts, token_ids=token_ids, packed=packed, rows_per_request=1)
 
     __iter__ = None  # indexing alone would make it pass for a sequence
 

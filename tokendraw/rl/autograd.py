@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..interface.memory import has_values
+from ..interface.memory import has_values, readable
 from . import passes
-from .job import Found, Inputs, Options, blank
+from .job import Found, Inputs, Options, Upstream, blank
 
 _OPTIONS = (
     "SymInt vocab_size, float scale, float? cap, bool rank, SymInt top, str? backend, str? group, "
@@ -21,14 +21,26 @@ def _forward(inputs: list[Any], *options: Any) -> list[Tensor]:
     return passes.forward(Inputs(*inputs), Options(*options))
 
 
+def _forward_apart(inputs: list[Any], *options: Any) -> list[Tensor]:
+    """An operator's result may not be one of its inputs, as the picks can be."""
+    logprobs, entropy, summary, picks, *rest = _forward(inputs, *options)
+    return [logprobs, entropy, summary, picks.clone(), *rest]
+
+
 def _backward(tensors: list[Any], needed: list[bool], *options: Any) -> list[Tensor]:
     inputs, found = Inputs(*tensors[:_INPUTS]), Found(*tensors[_INPUTS:-2])
-    return passes.backward(inputs, Options(*options), found, (tensors[-2], tensors[-1]), needed)
+    to_logprobs, to_entropy = (
+        x if x is None else readable("a gradient", x).contiguous() for x in tensors[-2:]
+    )
+    upstream = Upstream(
+        torch.zeros_like(found.picked) if to_logprobs is None else to_logprobs, to_entropy
+    )
+    return passes.backward(inputs, Options(*options), found, upstream, needed)
 
 
 _forward_operator = torch.library.custom_op(
     "tokendraw::score",
-    _forward,
+    _forward_apart,
     mutates_args=(),
     schema=f"(Tensor?[] inputs, {_OPTIONS}) -> Tensor[]",
 )
@@ -42,8 +54,7 @@ _backward_operator = torch.library.custom_op(
 
 @_forward_operator.register_fake
 def _forward_shapes(inputs: list[Any], *options: Any) -> list[Tensor]:
-    found = blank(Inputs(*inputs), Options(*options))
-    return [torch.empty_like(found.picked), found.picked.new_empty(found.picked.shape[0]), *found]
+    return blank(Inputs(*inputs), Options(*options))
 
 
 @_backward_operator.register_fake
@@ -57,8 +68,11 @@ class Score(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, options: Options, *inputs: Any) -> tuple[Tensor, ...]:
-        run = _forward_operator if _is_traced(inputs[0]) else _forward
-        found = run(list(inputs), *options)
+        if _is_traced(inputs[0]):
+            found = _forward_operator(list(inputs), *options)
+        else:
+            found = _forward(list(inputs), *options)
+            ctx.set_materialize_grads(False)
         ctx.options = options
         ctx.save_for_backward(*inputs, *found[2:])
         ctx.mark_non_differentiable(found[2], found[3])

@@ -16,7 +16,7 @@ class Inputs(NamedTuple):
     bias: Tensor | None
     wanted: Tensor  # int64 [rows, 1 + named]: the token, and then the named ids
     temperatures: Tensor
-    spans: Tensor | None  # of `MaskLists`, on the host: each list's start, size and highest id
+    spans: Tensor | None  # of `MaskLists`, on the host: the lists' starts, sizes and highest ids
     ids: Tensor | None  # of either kind of masks, flat, and ascending within a row
     counts: Tensor | None  # of `SamplingMasks`
     packed: Tensor | None
@@ -35,30 +35,36 @@ class Options(NamedTuple):
 
 
 class Found(NamedTuple):
-    """What the forward pass finds, and the backward pass needs."""
+    """What the forward pass finds, and the backward pass needs. It starts as `Reading` does."""
 
     summary: Tensor
-    picks: Tensor  # int64 [rows, picks]: the wanted ids, and then the top ones
-    picked: Tensor  # their logits
+    picks: Tensor  # the wanted ids, and then the top ones
+    picked: Tensor
     scored: Tensor  # bool [rows], on the host; False only for padding
     kept_logits: Tensor  # of the narrow rows' ids, in turn
 
 
-def blank(inputs: Inputs, options: Options) -> Found:
+class Upstream(NamedTuple):
+    to_logprobs: Tensor
+    to_entropy: Tensor | None
+
+
+def blank(inputs: Inputs, options: Options) -> list[Tensor]:
+    """Unfilled, what the forward pass returns: logprobs, the entropy, and the fields of `Found`."""
     source, (rows, wanted) = inputs.source, inputs.wanted.shape
     wide, picks = torch.promote_types(source.dtype, torch.float32), wanted + options.top
-    pairs = 0 if inputs.head is None or inputs.ids is None else inputs.ids.shape[0]
-    return Found(
-        summary=source.new_empty(rows, len(Summary), dtype=wide),
-        picks=source.new_empty(rows, picks, dtype=torch.int64),
-        picked=source.new_empty(rows, picks, dtype=wide),
-        scored=torch.empty(rows, dtype=torch.bool, device="cpu"),
-        kept_logits=source.new_empty(pairs),
-    )
+    return [
+        source.new_empty(rows, picks, dtype=wide),
+        source.new_empty(rows, dtype=wide),
+        source.new_empty(rows, len(Summary), dtype=wide),
+        source.new_empty(rows, picks, dtype=torch.int64),
+        source.new_empty(rows, picks, dtype=wide),
+        torch.empty(rows, dtype=torch.bool, device="cpu"),
+        blank_kept_logits(inputs),
+    ]
 
 
-class Slopes(NamedTuple):
-    """Each row's `terms` and `upstream`, for `ScoreOperations.differentiate`."""
-
-    terms: Tensor
-    shares: Tensor
+def blank_kept_logits(inputs: Inputs) -> Tensor:
+    """It has room for every id, as a compiler must know its size before it knows the masks."""
+    listed = inputs.head is not None and inputs.ids is not None
+    return inputs.source.new_empty(inputs.ids.shape if listed else 0)  # type: ignore[union-attr]

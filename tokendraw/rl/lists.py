@@ -144,7 +144,7 @@ class MaskLists:
     def __getitem__(self, index: int | Selection) -> Any:
         """One token's ids, or the lists of several tokens. Neighbours from one request stay one."""
         if not isinstance(index, slice) and not _host(index).ndim:
-            token = range(len(self))[index]  # type: ignore[call-overload]
+            token = range(len(self))[index]  # type: ignore[index]
             if self.unmasked is not None and self.unmasked[token]:
                 return None
             return self.token_ids[self.offsets[token] : self.offsets[token + 1]]
@@ -170,9 +170,9 @@ class MaskLists:
         The fields stay NumPy arrays: work is planned on the host, from the lists' sizes.
         """
         ids, offsets = _ascending(self.token_ids, self.offsets)
-        sizes, spans = np.diff(offsets), np.zeros((len(self), 3), np.int64)
-        spans[:, 0], spans[:, 1] = offsets[:-1], np.where(self._sizes() < 0, -1, sizes)
-        spans[sizes > 0, 2] = ids[offsets[1:][sizes > 0] - 1]
+        sizes, spans = np.diff(offsets), np.zeros((3, len(self)), np.int64)
+        spans[0], spans[1] = offsets[:-1], np.where(self._sizes() < 0, -1, sizes)
+        spans[2, sizes > 0] = ids[offsets[1:][sizes > 0] - 1]
         moved = copy.copy(self)
         with torch.inference_mode(False):  # a later call may save them for its backward pass
             vars(moved).update(

@@ -117,10 +117,9 @@ def _run(
     recorded = _mask_tensors(masks, wanted, options.vocab_size, sources[1] is not None)
     inputs = Inputs(*sources, wanted, _temperatures(temperature, tokens), *recorded)
     logprobs, entropies, summary, picks = Score.apply(options, *inputs)
-    chosen, count = logprobs[:, 0].clone().view(shape), wanted.shape[1]
     if not (entropy or options.rank) and top is None and named is None:
-        return chosen
-    rank = None
+        return logprobs.view(shape)
+    chosen, count, rank = logprobs[:, 0].clone().view(shape), wanted.shape[1], None
     if options.rank:
         ranked = chosen.isfinite() & (tokens >= 0)
         rank = (summary[:, Summary.AHEAD].view(shape).int() + 1).where(ranked, 0)

@@ -1,19 +1,21 @@
 """Where tiles of logits come from, and where their gradients go."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..interface.scoring import ScoreOperations, Tile
-from .job import Found, Inputs, Options, Slopes
+from ..interface.scoring import Lists, Reading, ScoreOperations, Summary, Tile
+from .job import Found, Inputs, Options, Upstream, blank_kept_logits
 from .shards import reduced
-from .supports import Pairs, Supports, upload
-from .tiles import Reading, columns_of, read_dense, read_narrow
+from .supports import Run, Supports, upload
+from .tiles import read_tile
 
 _MOST_ROWS = 8192  # of one run. A head's gradient is rounded to its dtype once for each run.
 _GPU_TILE_BYTES = 300 * 2**20
@@ -28,173 +30,207 @@ def narrow_limit(device: torch.device, vocab_size: int) -> int:
 
 
 @dataclass
+class _Gradients:
+    hidden: Tensor | None
+    head: Tensor | None
+    bias: Tensor | None
+    begun: bool = False  # until then, `head` holds nothing, and is written rather than added to
+
+
 class _Source:
-    operations: ScoreOperations
-    inputs: Inputs
-    options: Options
-    supports: Supports
-    found: Found
+    def __init__(
+        self, operations: ScoreOperations, inputs: Inputs, options: Options, supports: Supports
+    ) -> None:
+        self.operations, self.inputs, self.options = operations, inputs, options
+        self.supports, self._every_row = supports, slice(0, len(supports.sizes))
 
-    def _tile(self, logits: Tensor, kept: Tensor | None, rows: Rows) -> Tile:
-        temperatures = self.inputs.temperatures[rows]
-        return Tile(logits, kept, temperatures, self.options.scale, self.options.cap)
+    def _of(self, rows: Rows, *tensors: Any) -> Sequence[Any]:
+        """These rows of each. One run usually has them all, and even a view takes time."""
+        if isinstance(rows, slice) and rows == self._every_row:
+            return tensors
+        return [x if x is None else x[rows] for x in tensors]
 
-    def _note(self, rows: Rows, reading: Reading) -> None:
-        found = self.found
-        found.summary[rows], found.picks[rows], found.picked[rows] = reading
+    def _tile(self, logits: Tensor, rows: Rows, **layout: Any) -> Tile:
+        (temperatures,) = self._of(rows, self.inputs.temperatures)
+        return Tile(logits, temperatures, self.options.scale, self.options.cap, **layout)
+
+    def _read(self, tile: Tile, rows: Rows) -> tuple[Rows, Reading]:
+        (wanted,) = self._of(rows, self.inputs.wanted)
+        return rows, read_tile(self.operations, tile, wanted, self.options)
+
+    def _collect(self, parts: Iterator[tuple[Rows, Reading]]) -> Reading:
+        """Later parts overwrite earlier ones. A row that none has keeps no token."""
+        whole = None
+        for rows, part in parts:
+            if whole is None and isinstance(rows, slice) and rows == self._every_row:
+                whole = part
+                continue
+            whole = whole or self._nothing()
+            whole.summary[rows], whole.picked[rows] = part.summary, part.picked
+            if self.options.top:
+                whole.picks[rows] = part.picks
+        return whole or self._nothing()
+
+    def _nothing(self) -> Reading:
+        picks, dtype = self.inputs.wanted, _wide(self.inputs.source)
+        picks = F.pad(picks, (0, self.options.top)) if self.options.top else picks
+        summary = picks.new_zeros((len(picks), len(Summary)), dtype=dtype)
+        return Reading(summary, picks, torch.full_like(picks, -math.inf, dtype=dtype))
+
+    def _slopes(self, rows: Rows, found: Found, upstream: Upstream) -> tuple[Reading, Tensor, Any]:
+        """The middle arguments of `ScoreOperations.differentiate`."""
+        *reading, to_logprobs, to_entropy = self._of(rows, *found[:3], *upstream)
+        return Reading(*reading), to_logprobs, to_entropy
 
 
 class Logits(_Source):
     """The caller's logits, which are never copied."""
 
-    def read(self) -> None:
-        for rows, tile in self._tiles():
-            wanted = self.inputs.wanted[rows]
-            self._note(rows, read_dense(self.operations, tile, wanted, self.options))
+    def read(self) -> tuple[Reading, Tensor]:
+        parts = (self._read(tile, rows) for rows, tile in self._tiles())
+        return self._collect(parts), blank_kept_logits(self.inputs)
 
-    def differentiate(self, slopes: Slopes, needed: list[bool]) -> list[Tensor]:
-        logits, found, vocab_size = self.inputs.source, self.found, self.options.vocab_size
-        gradient = logits.new_empty(len(found.picks), logits.shape[-1])
-        gradient[:, vocab_size:] = 0
+    def differentiate(self, found: Found, upstream: Upstream, needed: list[bool]) -> list[Tensor]:
+        logits, vocab_size = self.inputs.source, self.options.vocab_size
+        gradient = logits.new_empty(logits.shape)
+        by_row = gradient.view(-1, logits.shape[-1])
+        by_row[:, vocab_size:] = 0
         for rows, tile in self._tiles():
-            parts = (x[rows] for x in (slopes.terms, found.picks, found.picked, slopes.shares))
-            self.operations.differentiate(tile, *parts, gradient[rows, :vocab_size])  # type: ignore[call-arg]
-        return [gradient.view(logits.shape)]
+            slopes = self._slopes(rows, found, upstream)
+            self.operations.differentiate(tile, *slopes, by_row[rows, :vocab_size])
+        return [gradient]
 
     def _tiles(self) -> Iterator[tuple[slice, Tile]]:
         first, vocab_size = 0, self.options.vocab_size
         for matrix in _matrices(self.inputs.source[..., :vocab_size]):
             for logits in matrix.split(_MOST_ROWS):
                 rows = slice(first, first := first + len(logits))
-                yield rows, self._tile(logits, self.supports.bits(rows, 0, vocab_size), rows)
+                yield rows, self._tile(logits, rows, kept=self.supports.bits(rows, 0, vocab_size))
 
 
 class Head(_Source):
     """Hidden states and a head. Narrow rows fetch their kept rows of it, and wide ones multiply."""
 
-    def __init__(self, *parts: object) -> None:
-        super().__init__(*parts)  # type: ignore[arg-type]
-        inputs, options = self.inputs, self.options
+    def __init__(
+        self, operations: ScoreOperations, inputs: Inputs, options: Options, supports: Supports
+    ) -> None:
+        super().__init__(operations, inputs, options, supports)
         assert inputs.head is not None
         self._hidden, self._device = inputs.source.contiguous(), inputs.source.device
-        self._head = inputs.head[: options.vocab_size - options.first_id].contiguous()
-        self._bias = None
-        if inputs.bias is not None:
-            self._bias = inputs.bias[: len(self._head)].to(self._hidden.dtype)
+        self._ids = min(options.vocab_size - options.first_id, inputs.head.shape[0])
+        self._head = inputs.head[: self._ids].contiguous()
+        self._bias = (
+            None if inputs.bias is None else inputs.bias[: self._ids].to(self._hidden.dtype)
+        )
         self._limit = narrow_limit(self._device, options.vocab_size)
-        self._wide = self.supports.wide_rows(self._limit)
+        self._wide = supports.wide_rows(self._limit)
         size = _GPU_TILE_BYTES if self._device.type == "cuda" else _TILE_BYTES
         self._tile_size = size // self._hidden.itemsize
 
-    def read(self) -> None:
-        found, wanted = self.found, self.inputs.wanted
-        found.summary.zero_()
-        found.picked.fill_(-math.inf)
-        found.picks[:, : wanted.shape[1]] = wanted
-        for pairs in self.supports.narrow_runs(self._limit):
-            found.kept_logits[pairs.saved] = self._kept_logits(pairs)
-            tile, ids, rows = self._narrow_tile(pairs), pairs.id_tile(), pairs.rows
-            self._note(rows, read_narrow(self.operations, tile, ids, wanted[rows], self.options))
-        if len(self._wide):
-            self._read_wide()
-
-    def differentiate(self, slopes: Slopes, needed: list[bool]) -> list[Tensor]:
-        inputs, hidden = self.inputs, self._hidden
-        assert inputs.head is not None
-        to_hidden = torch.zeros_like(hidden) if needed[0] else None
-        whole = inputs.head.new_empty(inputs.head.shape) if needed[1] else None
-        to_bias = slopes.terms.new_zeros(len(inputs.head)) if needed[2] else None
-        to_head = None if whole is None else whole[: len(self._head)]
-        out = _Gradients(
-            to_hidden, to_head, None if to_bias is None else to_bias[: len(self._head)]
+    def read(self) -> tuple[Reading, Tensor]:
+        kept_logits = blank_kept_logits(self.inputs)
+        narrow = (
+            self._read_narrow(run, kept_logits) for run in self.supports.narrow_runs(self._limit)
         )
-        for pairs in self.supports.narrow_runs(self._limit):
-            self._differentiate_narrow(pairs, slopes, out)
+        return self._collect(chain(narrow, self._read_wide())), kept_logits
+
+    def differentiate(self, found: Found, upstream: Upstream, needed: list[bool]) -> list[Tensor]:
+        head, bias = self.inputs.head, self.inputs.bias
+        assert head is not None
+        out = _Gradients(
+            hidden=torch.zeros_like(self._hidden) if needed[0] else None,
+            head=head.new_empty(head.shape) if needed[1] else None,
+            bias=found.picked.new_zeros(len(head)) if needed[2] else None,
+        )
+        for run in self.supports.narrow_runs(self._limit):
+            self._differentiate_narrow(run, found, upstream, out)
             out.begun = True
         most = _MOST_ROWS // 2 if self.supports.is_masked(self._wide) else _MOST_ROWS
         for rows in _even_parts(self._wide, most):  # the bits take memory too
-            self._differentiate_wide(rows, slopes, out)
+            self._differentiate_wide(rows, found, upstream, out)
             out.begun = True
-        if whole is not None:
-            whole[len(self._head) if out.begun else 0 :] = 0
-        if to_hidden is not None:
-            to_hidden = reduced(to_hidden, "sum", self.options.group)
-        if to_bias is not None and inputs.bias is not None:
-            to_bias = to_bias.to(inputs.bias.dtype)
-        return [x for x in (to_hidden, whole, to_bias) if x is not None]
-
-    def _own_ids(self, pairs: Pairs) -> Tensor:
-        return pairs.ids - self.options.first_id if self.options.first_id else pairs.ids
-
-    def _kept_logits(self, pairs: Pairs) -> Tensor:
-        ids, hidden = self._own_ids(pairs), self._hidden[pairs.rows]
-        logits = self.operations.kept_logits(hidden, self._head, ids, pairs.starts)
-        if self._bias is not None:
-            inside = ids.clamp(0, len(self._bias) - 1)
-            logits += self._bias.index_select(0, inside).where(inside == ids, 0)
-        return reduced(logits, "sum", self.options.group)  # all but one rank have 0
-
-    def _narrow_tile(self, pairs: Pairs) -> Tile:
-        logits = pairs.spread(self.found.kept_logits[pairs.saved], -math.inf)
-        return self._tile(logits, None, pairs.rows)
-
-    def _differentiate_narrow(self, pairs: Pairs, slopes: Slopes, out: "_Gradients") -> None:
-        operations, found, rows = self.operations, self.found, pairs.rows
-        tile, hidden, ids = self._narrow_tile(pairs), self._hidden[rows], self._own_ids(pairs)
-        columns = columns_of(found.picks[rows], pairs.id_tile())
-        gradient = torch.empty_like(tile.logits, dtype=slopes.terms.dtype)
-        terms, shares = slopes.terms[rows], slopes.shares[rows]
-        operations.differentiate(tile, terms, columns, found.picked[rows], shares, gradient)
-        factors, dtype = gradient.view(-1).index_select(0, pairs.slots), hidden.dtype
+        if out.head is not None and (written := self._ids if out.begun else 0) < head.shape[0]:
+            out.head[written:] = 0
         if out.hidden is not None:
-            sums = out.hidden[rows]
-            operations.weighted_sums(self._head, dtype, ids, factors, pairs.starts, sums, False)
+            out.hidden = reduced(out.hidden, "sum", self.options.group)
+        if out.bias is not None and bias is not None:
+            out.bias = out.bias.to(bias.dtype)
+        return [x for x in (out.hidden, out.head, out.bias) if x is not None]
+
+    def _own(self, lists: Lists) -> Lists:
+        """With rows of this rank's head for ids."""
+        first_id = self.options.first_id
+        return Lists(lists.ids - first_id, lists.starts) if first_id else lists
+
+    def _read_narrow(self, run: Run, kept_logits: Tensor) -> tuple[Rows, Reading]:
+        lists, (hidden,) = self._own(run.lists), self._of(run.rows, self._hidden)
+        logits = self.operations.kept_logits(hidden, self._head, lists)
+        if self._bias is not None:
+            inside = lists.ids.clamp(0, self._ids - 1)
+            logits += self._bias.index_select(0, inside).where(inside == lists.ids, 0)
+        logits = reduced(logits, "sum", self.options.group)  # all but one rank have 0
+        logits = kept_logits[run.saved].copy_(logits)  # rounded, as a matmul's would be
+        return self._read(
+            self._tile(logits, run.rows, lists=run.lists, longest=run.longest), run.rows
+        )
+
+    def _differentiate_narrow(
+        self, run: Run, found: Found, upstream: Upstream, out: _Gradients
+    ) -> None:
+        operations, lists, dtype = self.operations, self._own(run.lists), self._hidden.dtype
+        hidden, to_hidden = self._of(run.rows, self._hidden, out.hidden)
+        logits = found.kept_logits[run.saved]
+        tile = self._tile(logits, run.rows, lists=run.lists, longest=run.longest)
+        factors = torch.empty_like(logits, dtype=found.picked.dtype)
+        operations.differentiate(tile, *self._slopes(run.rows, found, upstream), factors)
+        if to_hidden is not None:
+            operations.weighted_sums(self._head, dtype, lists, factors, to_hidden, False)
         if out.head is None and out.bias is None:
             return
-        # Sorting by id gives each row of the head one run to sum, in a fixed order.
-        ids, order = ids.sort(stable=True)
-        every = torch.arange(len(self._head) + 1, dtype=ids.dtype, device=self._device)
-        by_id = pairs.owners[order].int(), factors[order], torch.searchsorted(ids, every)
+        # Sorting by id gives each row of the head one list of hidden states, in a fixed order.
+        ids, order = lists.ids.sort(stable=True)
+        owners = torch.searchsorted(lists.starts[1:], order, right=True, out_int32=True)
+        every = torch.arange(self._ids + 1, dtype=ids.dtype, device=self._device)
+        by_id = Lists(owners, torch.searchsorted(ids, every)), factors.index_select(0, order)
         if out.head is not None:
-            operations.weighted_sums(hidden, dtype, *by_id, out.head, out.begun)
+            operations.weighted_sums(hidden, dtype, *by_id, out.head[: self._ids], out.begun)
         if out.bias is not None:
             ones = hidden.new_ones(len(hidden), 1)
-            operations.weighted_sums(ones, dtype, *by_id, out.bias[:, None], True)
+            operations.weighted_sums(ones, dtype, *by_id, out.bias[: self._ids, None], True)
 
-    def _read_wide(self) -> None:
+    def _read_wide(self) -> Iterator[tuple[Rows, Reading]]:
+        if not len(self._wide):
+            return
         head, first_id = self._head.to(self._hidden.dtype), self.options.first_id
         most = max(1, self._tile_size // self.options.shard_size)
         parts = _even_parts(self._wide, most // 128 * 128 or most)
-        space = self._hidden.new_empty(len(parts[0]), _aligned(len(head), 64))
+        space = self._hidden.new_empty(len(parts[0]), _aligned(self._ids, 64))[:, : self._ids]
         for rows in parts:
-            index = self._index(rows)
-            logits = _project(
-                self._hidden[index], head, self._bias, space[: len(rows), : len(head)]
-            )
-            tile = self._tile(logits, self.supports.bits(rows, first_id, len(head)), index)
-            wanted = self.inputs.wanted[index]
-            self._note(index, read_dense(self.operations, tile, wanted, self.options))
+            index, kept = self._index(rows), self.supports.bits(rows, first_id, self._ids)
+            logits = _project(self._hidden[index], head, self._bias, space[: len(rows)])
+            yield self._read(self._tile(logits, index, first_id=first_id, kept=kept), index)
 
-    def _differentiate_wide(self, rows: np.ndarray, slopes: Slopes, out: "_Gradients") -> None:
+    def _differentiate_wide(
+        self, rows: np.ndarray, found: Found, upstream: Upstream, out: _Gradients
+    ) -> None:
         """Tiles hold many rows and few ids here, so that no float32 copy of the head is summed."""
-        index, vocab_size, first_id = self._index(rows), len(self._head), self.options.first_id
-        kept, hidden = self.supports.bits(rows, first_id, vocab_size), self._hidden[index]
-        whole = self._tile(hidden, kept, index)
-        terms, shares = slopes.terms[index], slopes.shares[index]
-        picks, picked = self.found.picks[index] - first_id, self.found.picked[index]
-        to_hidden = None if out.hidden is None else torch.zeros_like(hidden, dtype=terms.dtype)
-        # The ids are bounded by the width too, as a part of the head may have to be converted.
-        most = self._tile_size * 9 // 10 // max(hidden.shape)
-        step = _aligned(-(-vocab_size // -(-vocab_size // max(most, 1))), 256 if most > 2048 else 8)
-        space = hidden.new_empty(len(rows), step)
-        for start in range(0, vocab_size, step):
-            ids = slice(start, start + step)
+        index, first_id = self._index(rows), self.options.first_id
+        kept, hidden = self.supports.bits(rows, first_id, self._ids), self._hidden[index]
+        slopes = self._slopes(index, found, upstream)
+        to_hidden = None if out.hidden is None else torch.empty_like(hidden, dtype=_wide(hidden))
+        # The width bounds the ids too, if a part of the head has to be converted.
+        converts = self._head.dtype != hidden.dtype or not hidden.is_cuda
+        most = self._tile_size * 9 // 10 // max(len(rows), hidden.shape[1] * converts)
+        step = _aligned(_even_size(self._ids, max(most, 1)), 256 if most > 2048 else 8)
+        tile = self._tile(space := hidden.new_empty(len(rows), step), index)
+        for start in range(0, self._ids, step):
+            ids = slice(start, min(start + step, self._ids))
             head = self._head[ids].to(hidden.dtype)
             bias = None if self._bias is None else self._bias[ids]
             logits = _project(hidden, head, bias, space[:, : len(head)])
             bits = None if kept is None else kept[:, start // 8 : (start + step) // 8]
-            tile = whole._replace(logits=logits, kept=bits)
-            self.operations.differentiate(tile, terms, picks - start, picked, shares, logits)
+            tile = tile._replace(logits=logits, first_id=first_id + start, kept=bits)
+            self.operations.differentiate(tile, *slopes, logits)
             if to_hidden is not None:
                 _multiply(logits, head, to_hidden, start > 0)
             if out.head is not None:
@@ -211,12 +247,8 @@ class Head(_Source):
         return upload(rows, self._device)
 
 
-@dataclass
-class _Gradients:
-    hidden: Tensor | None
-    head: Tensor | None
-    bias: Tensor | None
-    begun: bool = False  # until then, `head` holds nothing, and is written rather than added to
+def _wide(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)
 
 
 def _matrices(logits: Tensor) -> Iterator[Tensor]:
@@ -233,11 +265,16 @@ def _aligned(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
+def _even_size(total: int, most: int) -> int:
+    """The size of the fewest equal parts of at most `most`."""
+    return -(-total // -(-total // most))
+
+
 def _even_parts(rows: np.ndarray, most: int) -> list[np.ndarray]:
     """Runs of at most `most`, with no short one at the end, which a matmul would be slow on."""
     if not len(rows):
         return []
-    size = min(most, _aligned(-(-len(rows) // -(-len(rows) // most)), 128))
+    size = min(most, _aligned(_even_size(len(rows), most), 128))
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 

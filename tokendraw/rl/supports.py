@@ -8,34 +8,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..interface.scoring import runs
+from ..interface.scoring import Lists, runs
 from .job import Inputs
 
 # Bounds on the temporaries of one run of rows.
 _MOST_ROWS = 8192
 _MOST_PAIRS = 2**21
 _MOST_SLOTS = 2**24
-_NO_ID = 2**31 - 1
 
 
-class Pairs(NamedTuple):
-    """A run of rows, and the ids that its narrow ones keep. The others have none here."""
+class Run(NamedTuple):
+    """Successive rows, and the ids that the narrow ones keep. The others have none here."""
 
     rows: slice
-    starts: Tensor  # int64 [rows + 1]
-    owners: Tensor  # each id's row, within the run
-    ids: Tensor
-    slots: Tensor  # each id's place in a flattened tile
-    width: int  # of that tile
-    saved: slice  # where the ids stand among those of all the runs
-
-    def spread(self, values: Tensor, filler: float) -> Tensor:
-        """A value for each id, as [rows, width]."""
-        tile = values.new_full(((len(self.starts) - 1) * self.width,), filler)
-        return tile.index_copy_(0, self.slots, values).view(-1, self.width)
-
-    def id_tile(self) -> Tensor:
-        return self.spread(self.ids, _NO_ID)
+    lists: Lists
+    longest: int
+    saved: slice  # where its ids stand among those of all the runs
 
 
 class Supports:
@@ -49,10 +37,11 @@ class Supports:
         self._inputs, self._device, rows = inputs, inputs.wanted.device, len(scored)
         self._starts, self.sizes = np.zeros(rows, np.int64), np.full(rows, -1)
         if inputs.spans is not None:
-            listed = slice(None) if len(inputs.spans) == rows else scored
-            self._starts[listed], self.sizes[listed] = inputs.spans.numpy().T[:2]
+            starts, sizes, _ = inputs.spans.numpy()
+            listed = slice(None) if len(sizes) == rows else scored
+            self._starts[listed], self.sizes[listed] = starts, sizes
         elif inputs.counts is not None and inputs.ids is not None:
-            width, counts = len(inputs.ids) // rows, inputs.counts.cpu().numpy().clip(0)
+            width, counts = len(inputs.ids) // rows, np.maximum(inputs.counts.cpu().numpy(), 0)
             self._starts = np.arange(rows) * width
             self.sizes = np.where(counts > width, -1, counts)
         self.sizes[~scored] = 0
@@ -60,14 +49,14 @@ class Supports:
     def wide_rows(self, limit: int) -> np.ndarray:
         return np.flatnonzero((self.sizes < 0) | (self.sizes > limit))
 
-    def narrow_runs(self, limit: int) -> Iterator[Pairs]:
-        sizes = np.where(self.sizes > limit, 0, self.sizes.clip(0))
-        bounds, widest = _bounds(sizes), int(sizes.max())
-        for rows in runs(bounds, min(_MOST_ROWS, _MOST_SLOTS // max(widest, 1)), _MOST_PAIRS):
-            saved = slice(int(bounds[rows.start]), int(bounds[rows.stop]))
-            if saved.stop > saved.start:
-                width = -(-int(sizes[rows].max()) // 16) * 16  # which keeps rows aligned
-                yield Pairs(rows, *self._gather(rows, sizes[rows], width), width, saved)
+    def narrow_runs(self, limit: int) -> Iterator[Run]:
+        sizes = np.maximum(self.sizes, 0) * (self.sizes <= limit)
+        bounds, longest = _bounds(sizes), int(sizes.max())
+        for rows in runs(bounds, min(_MOST_ROWS, _MOST_SLOTS // max(longest, 1)), _MOST_PAIRS):
+            own = bounds[rows.start : rows.stop + 1]
+            if own[-1] > own[0]:
+                lists = self._gather(rows, sizes[rows], own - own[0])
+                yield Run(rows, lists, longest, slice(int(own[0]), int(own[-1])))
 
     def is_masked(self, rows: slice | np.ndarray) -> bool:
         """Whether `bits` would give any."""
@@ -86,47 +75,46 @@ class Supports:
                 kept = kept >> shift | F.pad(kept[:, 1:], (0, 1)) << 8 - shift
             return kept[:, :size]
         rows = np.arange(len(self.sizes))[rows]
-        sizes = self.sizes[rows].clip(0)
+        sizes = np.maximum(self.sizes[rows], 0)
         kept = upload(np.uint8(255) * (self.sizes[rows, None] < 0), self._device).repeat(1, size)
         for part in runs(_bounds(sizes), len(rows), _MOST_PAIRS // 2):
-            _, owners, ids, _ = self._gather(rows[part], sizes[part], 0)
+            ids, starts = self._gather(rows[part], sizes[part], _bounds(sizes[part]))
+            owners = torch.repeat_interleave(starts.diff(), output_size=len(ids))
             ids = ids - first_id
             inside = ids.clamp(0, columns - 1)
             flags = (inside == ids).byte() << (inside & 7).byte()
             kept[part].view(-1).index_add_(0, owners * size + (inside >> 3), flags)  # ids differ
         return kept
 
-    def _gather(
-        self, rows: slice | np.ndarray, sizes: np.ndarray, width: int
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        assert self._inputs.ids is not None
-        bounds, count = _bounds(sizes), len(sizes)
-        moves = np.stack([self._starts[rows], np.arange(count) * width]) - bounds[:-1]
-        sent = upload(np.concatenate([bounds, sizes, *moves]), self._device)
-        starts, repeats, shifts = sent.split([count + 1, count, 2 * count])
-        pairs = int(bounds[-1])
-        owners = torch.repeat_interleave(repeats, output_size=pairs)
-        places = shifts.view(2, count).index_select(1, owners)
-        sources, slots = places.add_(torch.arange(pairs, device=self._device))
-        return starts, owners, self._inputs.ids.index_select(0, sources), slots
+    def _gather(self, rows: slice | np.ndarray, sizes: np.ndarray, bounds: np.ndarray) -> Lists:
+        ids, starts, count = self._inputs.ids, upload(bounds, self._device), int(bounds[-1])
+        assert ids is not None
+        listed = sizes > 0
+        moves = (self._starts[rows] - bounds[:-1])[listed]
+        first = int(moves[0]) if count else 0
+        if (moves == first).all():  # the lists follow one another already
+            return Lists(ids[first : first + count], starts)
+        moves, repeats = upload(np.stack([moves, sizes[listed]]), self._device)
+        places = moves.repeat_interleave(repeats, output_size=count)
+        places += torch.arange(count, device=self._device)
+        return Lists(ids.index_select(0, places), starts)
 
 
 def scored_rows(inputs: Inputs, vocab_size: int, limit: int) -> np.ndarray:
     """False for padding, if it is worth waiting for the device to learn that. Checks the lists."""
-    spans, rows = inputs.spans, len(inputs.wanted)
-    if spans is None:
-        waits = inputs.head is not None
-    else:
-        _, sizes, highest = spans.numpy().T
+    rows, waits = inputs.wanted.shape[0], inputs.head is not None
+    lists = rows
+    if inputs.spans is not None:
+        _, sizes, highest = inputs.spans.numpy()
         if highest.max(initial=0) >= vocab_size:
             raise ValueError(f"masks hold the id {highest.max()}, outside vocab_size={vocab_size}")
-        wide = inputs.head is not None and ((sizes < 0) | (sizes > limit)).any()
-        waits = len(spans) != rows or wide
+        lists = len(sizes)
+        waits = lists != rows or (waits and bool(((sizes < 0) | (sizes > limit)).any()))
     if not waits:
         return np.ones(rows, bool)
-    scored = (inputs.wanted[:, 0] >= 0).cpu().numpy()
-    if spans is not None and len(spans) not in (rows, scored.sum()):
-        raise ValueError(f"masks have {len(spans)} lists, but {scored.sum()} tokens are from 0 up")
+    scored = inputs.wanted[:, 0].cpu().numpy() >= 0
+    if lists not in (rows, scored.sum()):
+        raise ValueError(f"masks have {lists} lists, but {scored.sum()} tokens are from 0 up")
     return scored
 
 

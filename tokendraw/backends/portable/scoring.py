@@ -7,15 +7,108 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...interface.limits import GROUP
+from ...interface.limits import FLOAT32_MAX, GROUP
 from ...interface.masks import unpack_masks
-from ...interface.scoring import LEAST_LEVEL, Summary, Tile, levels_of, runs
+from ...interface.scoring import LEAST_LEVEL, Lists, Reading, Summary, Tile, levels_of, padded, runs
 
 
 class TorchScoring:
     """`ScoreOperations` for any device. It also takes float64, and then works in that."""
 
+    def pick(self, tile: Tile, ids: Tensor) -> Tensor:
+        tile, listed, _ = _rectangle(tile)
+        columns = _columns(tile, listed, ids)
+        inside = columns.clamp(0, tile.logits.shape[1] - 1)
+        kept = inside == columns
+        if tile.kept is not None:
+            kept &= tile.kept.gather(1, inside >> 3) >> (inside & 7) & 1 != 0
+        return tile.logits.gather(1, inside).to(_wide(tile.logits)).where(kept, -math.inf)
+
     def summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
+        tile, listed, _ = _rectangle(tile)
+        if pivots is not None:
+            pivots = torch.cat([pivots[:, :1], _columns(tile, listed, pivots[:, 1:].long())], 1)
+        summary = self._summarize(tile, pivots, maxima)
+        first = summary[:, Summary.FIRST, None]
+        first.copy_(first + tile.first_id if listed is None else listed.gather(1, first.long()))
+        return summary
+
+    def finish(
+        self, reading: Reading, temperatures: Tensor, scale: float, cap: float | None, ids: int
+    ) -> tuple[Tensor, Tensor]:
+        (summary, picks, picked), temperatures = reading, temperatures[:, None]
+        peak, mass, moment, first, _ = summary.split(1, 1)
+        greedy, padding = temperatures == 0, picks[:, :1] < 0
+        valid = (temperatures >= 0) & (temperatures <= FLOAT32_MAX) & (mass == mass)
+        certain = greedy | (mass == 0)
+        log_mass = mass.log().masked_fill_(certain, 0).where(valid, math.nan)
+        levels = levels_of(picked, peak, temperatures, scale, cap)
+        logprobs = levels.masked_fill_(greedy & (picks != first), -math.inf).sub_(log_mass)
+        logprobs.masked_fill_(picks >= ids, math.nan).masked_fill_((picks < 0) | padding, 0)
+        entropy = log_mass - (moment / mass).masked_fill_(certain, 0)
+        return logprobs, entropy[:, 0].masked_fill(padding[:, 0], 0)
+
+    def differentiate(
+        self,
+        tile: Tile,
+        reading: Reading,
+        to_logprobs: Tensor,
+        to_entropy: Tensor | None,
+        out: Tensor,
+    ) -> None:
+        """A level's gradient is `u - weight * (a + b * level)`, where u sums its picks' gradients.
+
+        For a logprob is `level - log(mass)`, whose slope in a level is 1 or 0, less p. And the
+        entropy's slope is `-p * (level - moment / mass)`.
+        """
+        (summary, picks, picked), temperatures = reading, tile.temperatures[:, None]
+        peak, mass, moment = summary[:, : Summary.FIRST].split(1, 1)
+        live = (picks[:, :1] >= 0) & (temperatures > 0) & (temperatures <= FLOAT32_MAX)
+        live &= mass != 0
+        possible = levels_of(picked, peak, temperatures, tile.scale, tile.cap) != -math.inf
+        shares = to_logprobs.where(live & possible, 0)
+        b = torch.zeros_like(mass) if to_entropy is None else to_entropy[:, None]
+        a = shares.sum(1, keepdim=True) - (b * moment / mass).where(b != 0, 0)
+        terms = torch.cat([peak, a / mass, b / mass], 1).where(live & ((a != 0) | (b != 0)), 0)
+        tile, listed, places = _rectangle(tile)
+        slopes = out if places is None else out.new_empty(tile.logits.shape)
+        self._write_slopes(tile, terms, _columns(tile, listed, picks), shares, slopes)
+        if places is not None:
+            torch.index_select(slopes.view(-1), 0, places, out=out)
+
+    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
+        ids, starts = lists
+        logits = hidden.new_empty(len(ids), dtype=_wide(hidden))
+        owners = torch.repeat_interleave(starts.diff(), output_size=len(ids))
+        size = max(1, _chunk_size(hidden) // hidden.shape[1])
+        for out, rows, some in zip(*(x.split(size) for x in (logits, owners, ids)), strict=True):
+            inside = some.clamp(0, len(head) - 1)
+            products = head[inside].to(hidden.dtype).to(out.dtype).mul_(hidden[rows])
+            out.copy_(products.sum(1).masked_fill_(inside != some, 0))
+        return logits
+
+    def weighted_sums(
+        self,
+        table: Tensor,
+        dtype: torch.dtype,
+        lists: Lists,
+        factors: Tensor,
+        out: Tensor,
+        add: bool,
+    ) -> None:
+        ids, starts = lists
+        bounds, size = starts.cpu().numpy(), max(1, _chunk_size(table) // table.shape[1])
+        for rows in runs(bounds, size, size):
+            run = slice(bounds[rows.start], bounds[rows.stop])
+            inside = ids[run].clamp(0, len(table) - 1)
+            unused = (inside != ids[run]) | (factors[run] == 0)
+            parts = (table[inside].to(dtype) * factors[run, None]).masked_fill_(unused[:, None], 0)
+            every = torch.arange(len(parts), device=parts.device)
+            sums = F.embedding_bag(every, parts, starts[rows] - run.start, mode="sum")
+            out[rows] = sums.add_(out[rows]) if add else sums
+
+    def _summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
+        """For a rectangle, and with columns for ids."""
         logits = tile.logits
         summary = logits.new_zeros(len(logits), len(Summary), dtype=_wide(logits))
         for rows, values in _chunks(tile):
@@ -30,64 +123,44 @@ class TorchScoring:
                 earlier = torch.arange(values.shape[1], device=values.device) < column
                 out[:, Summary.AHEAD] = ((values > logit) | (values == logit) & earlier).sum(1)
             if maxima is not None:
-                padded = F.pad(values, (0, -values.shape[1] % GROUP), value=-math.inf)
-                maxima[rows] = padded.unflatten(1, (-1, GROUP)).amax(2)
+                groups = F.pad(values, (0, -values.shape[1] % GROUP), value=-math.inf)
+                maxima[rows] = groups.unflatten(1, (-1, GROUP)).amax(2)
         return summary
 
-    def differentiate(
-        self,
-        tile: Tile,
-        terms: Tensor,
-        columns: Tensor,
-        picked: Tensor,
-        upstream: Tensor,
-        out: Tensor,
+    def _write_slopes(
+        self, tile: Tile, terms: Tensor, columns: Tensor, shares: Tensor, out: Tensor
     ) -> None:
+        """For a rectangle. `terms` has each row's peak, a and b, and `shares` make up u."""
         inside = columns.clamp(0, out.shape[1] - 1)
-        upstream = upstream.masked_fill(inside != columns, 0)
+        shares = shares.masked_fill(inside != columns, 0)
         for rows, values in _chunks(tile):
             peaks, a, b = terms[rows].split(1, 1)
             levels = _levels(tile, rows, values, peaks)
             slopes = levels.exp().mul_(levels.mul_(-b).sub_(a))
             # One pick at a time, as a device may add repeated columns in any order.
-            for column, share in zip(inside[rows].T, upstream[rows].T, strict=True):
+            for column, share in zip(inside[rows].T, shares[rows].T, strict=True):
                 slopes.scatter_add_(1, column[:, None], share[:, None])
             flat = slopes == 0
             if tile.cap is not None:
                 slopes.mul_(1 - (values * (tile.scale / tile.cap)).tanh_().square_())
-            out[rows] = slopes.mul_(tile.scale / tile.temperatures[rows, None]).masked_fill_(
-                flat, 0
-            )
+            slopes.mul_(tile.scale / tile.temperatures[rows, None].to(slopes.dtype))
+            out[rows] = slopes.masked_fill_(flat, 0)
 
-    def kept_logits(self, hidden: Tensor, head: Tensor, ids: Tensor, starts: Tensor) -> Tensor:
-        logits = hidden.new_empty(len(ids), dtype=_wide(hidden))
-        owners = torch.repeat_interleave(starts.diff(), output_size=len(ids))
-        size = max(1, _chunk_size(hidden) // hidden.shape[1])
-        for out, rows, some in zip(*(x.split(size) for x in (logits, owners, ids)), strict=True):
-            inside = some.clamp(0, len(head) - 1)
-            products = head[inside].to(hidden.dtype).to(out.dtype).mul_(hidden[rows])
-            out.copy_(products.sum(1).masked_fill_(inside != some, 0))
-        return logits
 
-    def weighted_sums(
-        self,
-        table: Tensor,
-        dtype: torch.dtype,
-        ids: Tensor,
-        factors: Tensor,
-        starts: Tensor,
-        out: Tensor,
-        add: bool,
-    ) -> None:
-        bounds, size = starts.cpu().numpy(), max(1, _chunk_size(table) // table.shape[1])
-        for rows in runs(bounds, size, size):
-            run = slice(bounds[rows.start], bounds[rows.stop])
-            inside = ids[run].clamp(0, len(table) - 1)
-            unused = (inside != ids[run]) | (factors[run] == 0)
-            parts = (table[inside].to(dtype) * factors[run, None]).masked_fill_(unused[:, None], 0)
-            every = torch.arange(len(parts), device=parts.device)
-            sums = F.embedding_bag(every, parts, starts[rows] - run.start, mode="sum")
-            out[rows] = sums.add_(out[rows]) if add else sums
+def _rectangle(tile: Tile) -> tuple[Tile, Tensor | None, Tensor | None]:
+    """A tile with no lists, and the rest of `padded` if it had some."""
+    if tile.lists is None:
+        return tile, None, None
+    logits, ids, places = padded(tile)
+    return tile._replace(logits=logits, lists=None), ids, places
+
+
+def _columns(tile: Tile, listed: Tensor | None, ids: Tensor) -> Tensor:
+    """Where the ids stand in their rows. One that a row lacks lies outside it."""
+    if listed is None:
+        return ids - tile.first_id
+    columns = torch.searchsorted(listed, ids.int()).clamp_(max=listed.shape[1] - 1)
+    return columns.masked_fill_(listed.gather(1, columns) != ids, -1)
 
 
 def _wide(tensor: Tensor) -> torch.dtype:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ....interface.limits import GROUP
-from ....interface.scoring import Summary, Tile
+from ....interface.scoring import Lists, Summary, Tile
 from ...portable.scoring import TorchScoring
 from .. import variants, workers
 from ..binding import data
@@ -24,57 +24,51 @@ from . import products, softmax
 from .vectors import Matrix, Work
 
 _VALUES_PER_THREAD = 2**19  # with fewer, waking a thread takes as long as the work it saves
-_ROW_BYTES = -(-ctypes.sizeof(Row) // 64) * 64
+_ROW_BYTES = -(-ctypes.sizeof(Row) // 64) * 64  # type: ignore[arg-type]
 
 
 class CpuScoring(TorchScoring):
     """`ScoreOperations`. A soft cap's softmax, and what has to end in float16, take torch ops."""
 
-    def summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
-        if tile.cap is not None:
-            return super().summarize(tile, pivots, maxima)
-        summary = tile.logits.new_empty(len(tile.logits), len(Summary), dtype=torch.float32)
-        work = _tile_work(tile, pivots=data(pivots), maxima=data(maxima), results=data(summary))
-        _run(softmax.summarize, work, tile.logits.numel())
-        return summary
-
-    def differentiate(
-        self,
-        tile: Tile,
-        terms: Tensor,
-        columns: Tensor,
-        picked: Tensor,
-        upstream: Tensor,
-        out: Tensor,
-    ) -> None:
-        if tile.cap is not None or out.dtype == torch.float16:
-            return super().differentiate(tile, terms, columns, picked, upstream, out)
-        work = _tile_work(tile, other=_matrix(out), terms=data(terms), picks=columns.shape[1])
-        work.columns, work.upstream = data(columns), data(upstream)
-        _run(softmax.differentiate, work, out.numel())
-
-    def kept_logits(self, hidden: Tensor, head: Tensor, ids: Tensor, starts: Tensor) -> Tensor:
+    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
         if head.dtype != hidden.dtype == torch.float16:
-            return super().kept_logits(hidden, head, ids, starts)
-        logits = hidden.new_empty(len(ids), dtype=torch.float32)
-        work = _product_work(head, hidden.dtype, hidden, ids, starts, results=data(logits))
-        _run(products.kept_logits, work, len(ids) * head.shape[1])
+            return super().kept_logits(hidden, head, lists)
+        logits = torch.empty_like(lists.ids, dtype=torch.float32)
+        work = _product_work(head, hidden.dtype, hidden, lists, results=data(logits))
+        _run(products.kept_logits, work, len(logits) * head.shape[1])
         return logits
 
     def weighted_sums(
         self,
         table: Tensor,
         dtype: torch.dtype,
-        ids: Tensor,
+        lists: Lists,
         factors: Tensor,
-        starts: Tensor,
         out: Tensor,
         add: bool,
     ) -> None:
         if torch.float16 in (dtype, out.dtype):
-            return super().weighted_sums(table, dtype, ids, factors, starts, out, add)
-        work = _product_work(table, dtype, out, ids, starts, factors=data(factors), add=add)
-        _run(products.weighted_sums, work, len(ids) * table.shape[1] + out.numel())
+            return super().weighted_sums(table, dtype, lists, factors, out, add)
+        work = _product_work(table, dtype, out, lists, factors=data(factors), add=add)
+        _run(products.weighted_sums, work, len(factors) * table.shape[1] + out.numel())
+
+    def _summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
+        if tile.cap is not None:
+            return super()._summarize(tile, pivots, maxima)
+        summary = tile.logits.new_empty(len(tile.logits), len(Summary), dtype=torch.float32)
+        work = _tile_work(tile, pivots=data(pivots), maxima=data(maxima), results=data(summary))
+        _run(softmax.summarize, work, tile.logits.numel())
+        return summary
+
+    def _write_slopes(
+        self, tile: Tile, terms: Tensor, columns: Tensor, shares: Tensor, out: Tensor
+    ) -> None:
+        if tile.cap is not None or out.dtype == torch.float16:
+            return super()._write_slopes(tile, terms, columns, shares, out)
+        terms, columns, shares = terms.contiguous(), columns.contiguous(), shares.contiguous()
+        work = _tile_work(tile, other=_matrix(out), terms=data(terms), picks=columns.shape[1])
+        work.columns, work.upstream = data(columns), data(shares)
+        _run(softmax.differentiate, work, out.numel())
 
 
 def _matrix(tensor: Tensor) -> Matrix:
@@ -91,10 +85,10 @@ def _tile_work(tile: Tile, **fields: Any) -> Work:
 
 
 def _product_work(
-    table: Tensor, dtype: torch.dtype, other: Tensor, ids: Tensor, starts: Tensor, **fields: Any
+    table: Tensor, dtype: torch.dtype, other: Tensor, lists: Lists, **fields: Any
 ) -> Work:
     fields |= {"source": _matrix(table), "other": _matrix(other)}
-    fields |= {"ids": data(ids), "starts": data(starts)}
+    fields |= {"ids": data(lists.ids), "starts": data(lists.starts)}
     return Work(rounds=table.dtype != dtype == torch.bfloat16, **fields)  # type: ignore[call-arg]
 
 

@@ -90,7 +90,7 @@ def _open(work: Work, thread: int, index: int) -> Pointer:
     read_row(work.source, index, as_row(work.scratch + thread * work.thread_bytes), values)
     if address_of(work.kept):
         for first in range(0, size, 8):
-            bits = 0
+            bits = np.int64(0)
             for byte in range(min(8, size - first)):
                 bits |= np.int64(work.kept[index * work.kept_stride + first + byte]) << 8 * byte
             store(values, first * 8, where(from_bits(bits), load(values, first * 8), -np.inf))

@@ -1,31 +1,32 @@
-"""Launches the scoring kernels."""
+"""Launches the scoring kernels. A masked pass takes 2 ms, so the host's every step counts."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from ....interface.scoring import Summary, Tile
+from ....interface.scoring import Lists, Reading, Summary, Tile
+from .backward import differentiate_kernel
+from .forward import finish_kernel, pick_kernel, summarize_kernel
 from .products import kept_logits_kernel, weighted_sums_kernel
-from .softmax import differentiate_kernel, summarize_kernel
+from .rows import PICKS
 
 _DTYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
-_NARROW = 2048  # one warp takes a row of up to this many logits
+_NARROW = 2048  # one warp takes a row of up to this many logits, or a list
 
 
 @dataclass
 class Tuning:
-    """Chosen on an H100, at a width of 4,096."""
+    """Chosen on an H200, at a width of 4,096."""
 
     softmax: tuple[int, int] = (512, 8)  # lanes, warps
-    dots: tuple[int, int, int] = (8, 512, 4)  # pairs, block, warps
-    sums: tuple[int, int, int, bool] = (4, 1024, 4, True)  # pairs, block, warps, by block
-    long_sums: tuple[int, int, int, bool] = (16, 256, 1, False)
-    long_run: int = 256
+    dots: tuple[int, int, int] = (2, 2048, 4)  # pairs, block, warps
+    dot_shares: int = 4
+    sums: tuple[int, int, int] = (4, 1024, 4)
+    long_sums: tuple[int, int, int] = (32, 256, 1)
+    longest: int = 128
 
 
 TUNING = Tuning()
@@ -34,77 +35,83 @@ TUNING = Tuning()
 class CudaScoring:
     """`ScoreOperations`. Nothing here waits for the device."""
 
+    def pick(self, tile: Tile, ids: Tensor) -> Tensor:
+        (rows, count), picked = ids.shape, torch.empty_like(ids, dtype=torch.float32)
+        grid = rows, -(-count // PICKS.value)
+        _launch(pick_kernel, grid, 1, *_place(tile), ids, count, picked)
+        return picked
+
     def summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
-        rows = len(tile.logits)
-        summary = tile.logits.new_empty(rows, len(Summary), dtype=torch.float32)
-        with _on(summary):
-            summarize_kernel[(rows,)](*_fields(tile), pivots, maxima, summary, **_layout(tile))
+        rows, (lanes, warps) = tile.temperatures.shape[0], _layout(tile)
+        summary = tile.temperatures.new_empty((rows, len(Summary)))
+        arguments = *_place(tile), *tile[1:4], pivots, maxima, summary, lanes
+        _launch(summarize_kernel, (rows,), warps, *arguments)
         return summary
+
+    def finish(
+        self, reading: Reading, temperatures: Tensor, scale: float, cap: float | None, ids: int
+    ) -> tuple[Tensor, Tensor]:
+        rows, count = reading.picks.shape
+        out = torch.empty_like(reading.picked), torch.empty_like(temperatures)
+        _launch(finish_kernel, (rows,), 1, *reading, count, temperatures, scale, cap, ids, *out)
+        return out
 
     def differentiate(
         self,
         tile: Tile,
-        terms: Tensor,
-        columns: Tensor,
-        picked: Tensor,
-        upstream: Tensor,
+        reading: Reading,
+        to_logprobs: Tensor,
+        to_entropy: Tensor | None,
         out: Tensor,
     ) -> None:
-        picks = columns, picked, upstream, columns.shape[1]
-        with _on(out):
-            differentiate_kernel[(len(out),)](
-                *_fields(tile), terms, *picks, out, out.stride(0), **_layout(tile)
-            )
+        (rows, count), (lanes, warps) = reading.picks.shape, _layout(tile)
+        arguments = *_place(tile), *tile[1:4], *reading, count, to_logprobs, to_entropy
+        _launch(differentiate_kernel, (rows,), warps, *arguments, out, out.stride(0), lanes)
 
-    def kept_logits(self, hidden: Tensor, head: Tensor, ids: Tensor, starts: Tensor) -> Tensor:
-        logits = hidden.new_empty(len(ids), dtype=torch.float32)
+    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
+        logits = torch.empty_like(lists.ids, dtype=torch.float32)
         (rows, width), (pairs, block, warps) = hidden.shape, TUNING.dots
-        block = min(block, triton.next_power_of_2(width))
-        with _on(logits):
-            kept_logits_kernel[(rows,)](
-                hidden, head, len(head), ids, starts, logits, width, pairs, block, num_warps=warps
-            )
+        arguments = hidden, head, head.shape[0], *lists, logits, width, pairs, _fit(block, width)
+        _launch(kept_logits_kernel, (rows, TUNING.dot_shares), warps, *arguments)
         return logits
 
     def weighted_sums(
         self,
         table: Tensor,
         dtype: torch.dtype,
-        ids: Tensor,
+        lists: Lists,
         factors: Tensor,
-        starts: Tensor,
         out: Tensor,
         add: bool,
     ) -> None:
-        def launch(listed: Tensor | None, longest: int, tuning: tuple[int, int, int, bool]) -> None:
-            (pairs, block, warps, by_block), width = tuning, table.shape[1]
-            block = min(block, triton.next_power_of_2(width))
-            count = len(out if listed is None else listed)
-            weighted_sums_kernel[(count * triton.cdiv(width, block),)](
-                *(table, len(table), ids, factors, starts, listed, longest, count, out),
-                *(_DTYPES[dtype], add, width, pairs, block, by_block),
-                num_warps=warps,
-            )
-
-        # A common token's run is thousands long, and would finish last if summed as the rest are.
-        with _on(out):
-            if most := min(len(out), len(ids) // (TUNING.long_run + 1)):
-                long = torch.nonzero_static(starts.diff() > TUNING.long_run, size=most)
-                launch(long, len(ids), TUNING.long_sums)
-            launch(None, TUNING.long_run, TUNING.sums)
+        (rows, width), longest = out.shape, TUNING.longest
+        arguments = table, table.shape[0], *lists, factors, out, rows, longest, _DTYPES[dtype], add
+        # A common token's list is thousands long. It gets more programs, with more loads in flight.
+        marks = -(-factors.shape[0] // longest)
+        for long, count, tuning in ((True, marks, TUNING.long_sums), (False, rows, TUNING.sums)):
+            pairs, block, warps = tuning[0], _fit(tuning[1], width), tuning[2]
+            grid = (count * -(-width // block),)
+            _launch(weighted_sums_kernel, grid, warps, *arguments, width, long, pairs, block)
 
 
-def _on(tensor: Tensor) -> AbstractContextManager[object]:
-    """Triton launches on the current device."""
-    return torch.cuda.device(tensor.get_device())
+def _launch(kernel: Any, grid: tuple[int, ...], warps: int, *arguments: Any) -> None:
+    if grid[0] > 0:
+        with torch.cuda.device(arguments[0].get_device()):  # Triton takes the current one
+            kernel[grid](*arguments, num_warps=warps)
 
 
-def _fields(tile: Tile) -> tuple[Any, ...]:
+def _fit(block: int, width: int) -> int:
+    return min(block, 1 << (width - 1).bit_length())
+
+
+def _place(tile: Tile) -> tuple[Any, ...]:
+    """The kernels' first nine arguments."""
     logits, kept = tile.logits, tile.kept
+    if tile.lists is not None:
+        return logits, 0, 1, 0, 0, None, 0, *tile.lists
     masks = kept, 0 if kept is None else kept.stride(0)
-    return logits, *logits.stride(), logits.shape[1], *masks, *tile[2:]
+    return logits, *logits.stride(), logits.shape[1], tile.first_id, *masks, None, None
 
 
-def _layout(tile: Tile) -> dict[str, int]:
-    lanes, warps = (32, 1) if tile.logits.shape[1] <= _NARROW else TUNING.softmax
-    return {"LANES": lanes, "num_warps": warps}
+def _layout(tile: Tile) -> tuple[int, int]:
+    return TUNING.softmax if tile.lists is None and tile.logits.shape[1] > _NARROW else (32, 1)

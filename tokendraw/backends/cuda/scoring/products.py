@@ -1,25 +1,29 @@
 """Products with only the kept rows of the head. Both are bound by reading those rows."""
 
-import triton
 import triton.language as tl
 
+from .rows import kernel
 
-@triton.jit
+
+@kernel("hidden", "head")
 def kept_logits_kernel(
-    hidden,
-    head,
-    head_rows,
-    ids,
-    starts,
-    out,
+    hidden: tl.tensor,
+    head: tl.tensor,
+    head_rows: tl.tensor,
+    ids: tl.tensor,
+    starts: tl.tensor,
+    out: tl.tensor,
     WIDTH: tl.constexpr,
     PAIRS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
-    """A program takes one hidden state, and PAIRS of its ids at a time."""
+) -> None:
+    """A program takes one hidden state, and PAIRS of its ids at a time.
+
+    The grid's second axis shares out a long list, which would otherwise finish last.
+    """
     row = tl.program_id(0).to(tl.int64)
-    stop = tl.load(starts + row + 1)
-    for start in range(tl.load(starts + row), stop, PAIRS):
+    begin, stop = tl.load(starts + row), tl.load(starts + row + 1)
+    for start in range(begin + tl.program_id(1) * PAIRS, stop, tl.num_programs(1) * PAIRS):
         at = start + tl.arange(0, PAIRS)
         token = tl.load(ids + at, at < stop, -1).to(tl.int64)
         inside = (token >= 0) & (token < head_rows)
@@ -32,40 +36,43 @@ def kept_logits_kernel(
         tl.store(out + at, tl.where(inside, tl.sum(total, 1), 0), at < stop)
 
 
-@triton.jit(do_not_specialize=["table_rows", "longest", "count"])
+@kernel("table", "out")
 def weighted_sums_kernel(
-    table,
-    table_rows,
-    ids,
-    factors,
-    starts,
-    listed,
-    longest,
-    count,
-    out,
+    table: tl.tensor,
+    table_rows: tl.tensor,
+    ids: tl.tensor,
+    starts: tl.tensor,
+    factors: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    longest: tl.tensor,
     DTYPE: tl.constexpr,
     ADD: tl.constexpr,
     WIDTH: tl.constexpr,
+    LONG: tl.constexpr,
     PAIRS: tl.constexpr,
     BLOCK: tl.constexpr,
-    BY_BLOCK: tl.constexpr,
-):
-    """A program sums BLOCK columns of one run in order, with PAIRS loads in flight.
+) -> None:
+    """A program sums BLOCK columns of one list in order, with PAIRS loads in flight.
 
-    It takes the `listed` rows, or else each row whose run is at most `longest`.
+    The grid has every row, and takes the lists of up to `longest` ids. Or it is for the LONG lists,
+    and has every `longest`-th id: each such list holds one of those, and its first does the work.
     """
-    if BY_BLOCK:  # all rows of one block first, whose part of the table then stays in the cache
-        row, block = tl.program_id(0) % count, tl.program_id(0) // count
-    else:
-        row, block = (
-            tl.program_id(0) // tl.cdiv(WIDTH, BLOCK),
-            tl.program_id(0) % tl.cdiv(WIDTH, BLOCK),
+    blocks = (WIDTH + BLOCK - 1) // BLOCK
+    row, block = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
+    if LONG:
+        mark, row, span = row * longest, tl.zeros((), tl.int64), rows
+        while span > 1:
+            row = tl.where(tl.load(starts + row + span // 2) <= mark, row + span // 2, row)
+            span -= span // 2
+    begin, stop = tl.load(starts + row), tl.load(starts + row + 1)
+    if LONG:
+        mine = (
+            (stop - begin > longest) & (begin <= mark) & (mark < tl.minimum(begin + longest, stop))
         )
-    row = row.to(tl.int64)
-    if listed is not None:
-        row = tl.load(listed + row)
-    begin, stop = tl.load(starts + row, row >= 0, 0), tl.load(starts + row + 1, row >= 0, 0)
-    if (row >= 0) & (stop - begin <= longest) & (stop - begin >= ADD):
+    else:
+        mine = (stop - begin <= longest) & (stop - begin >= ADD)
+    if mine:
         d = block * BLOCK + tl.arange(0, BLOCK)
         total = tl.zeros((BLOCK,), tl.float32)
         for start in range(begin, stop, PAIRS):
