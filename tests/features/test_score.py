@@ -85,6 +85,18 @@ def test_masks_may_be_refilled_before_the_backward_pass():
     assert logits.grad.tolist() == [[0.5, -0.5, 0]]
 
 
+def test_what_a_rollout_made_under_inference_mode_can_be_trained_on_and_refilled():
+    logits = torch.zeros(1, 3, requires_grad=True)
+    with torch.inference_mode():
+        tokens, temperature = torch.tensor([0]), torch.ones(1)
+        masks = as_lists(torch.tensor([[1, 1, 0]]) > 0).to("cpu")
+    found = score(logits, tokens, temperature=temperature, masks=masks)
+    with torch.inference_mode():
+        tokens.fill_(1), temperature.fill_(2)
+    found.backward()
+    assert logits.grad.tolist() == [[0.5, -0.5, 0]]
+
+
 def test_only_the_gradient_is_as_large_as_the_logits(monkeypatch):
     monkeypatch.setattr(scoring, "_chunk_size", lambda _: 2000)
     whole = torch.zeros(4, 17, 1000, dtype=torch.bfloat16)

@@ -204,8 +204,9 @@ def _top(top: int | None) -> int:
 
 
 def _wanted(tokens: Tensor, named: Tensor | Sequence[int] | None) -> Tensor:
+    """A copy, as a sampler may refill the tokens before the backward pass."""
     if named is None:
-        return tokens.reshape(-1, 1).long().contiguous()
+        return _copy(tokens, torch.int64).view(-1, 1)
     if not isinstance(named, Tensor):
         named = torch.tensor(named, dtype=None if len(named) else torch.int64)
     _check_ids("named", named)
@@ -223,7 +224,11 @@ def _temperatures(temperature: float | Tensor, tokens: Tensor) -> Tensor:
     if temperature.requires_grad:
         raise ValueError("temperature gets no gradient; to learn one, divide the logits by it")
     spread = _spread("temperature", temperature, tokens.shape, tokens)
-    return spread.float().flatten().contiguous()
+    return _copy(spread, torch.float32).flatten()
+
+
+def _copy(tensor: Tensor, to: torch.dtype | torch.device) -> Tensor:
+    return tensor.to(to, copy=True, memory_format=torch.contiguous_format)
 
 
 def _spread(name: str, tensor: Tensor, shape: tuple[int, ...], tokens: Tensor) -> Tensor:
@@ -263,7 +268,7 @@ def _mask_tensors(
         tensor = getattr(masks, name)
         if not torch.compiler.is_compiling() and has_values(wanted):
             tensor = readable(f"masks.{name}", tensor)
-        return tensor.to(device, copy=True, memory_format=torch.contiguous_format)
+        return _copy(tensor, device)
 
     if not with_ids:
         return None, None, None, copy("packed")

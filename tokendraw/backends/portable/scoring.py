@@ -66,11 +66,12 @@ class TorchScoring:
         live = (picks[:, :1] >= 0) & (temperatures > 0) & (temperatures <= FLOAT32_MAX)
         live &= mass != 0
         possible = levels_of(picked, peak, temperatures, tile.scale, tile.cap) != -math.inf
-        shares = to_logprobs.where(live & possible, 0)
+        shares = to_logprobs.where(live & (possible | mass.isnan()), 0)
         b = torch.zeros_like(mass) if to_entropy is None else to_entropy[:, None]
         a = shares.sum(1, keepdim=True) - (b * moment / mass).where(b != 0, 0)
         terms = torch.cat([peak, a / mass, b / mass], 1).where(live & ((a != 0) | (b != 0)), 0)
-        tile, listed, places = _rectangle(tile)
+        usable = tile.temperatures.where(live[:, 0], 1)
+        tile, listed, places = _rectangle(tile._replace(temperatures=usable))
         slopes = out if places is None else out.new_empty(tile.logits.shape)
         self._write_slopes(tile, terms, _columns(tile, listed, picks), shares, slopes)
         if places is not None:

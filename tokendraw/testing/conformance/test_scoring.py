@@ -142,9 +142,11 @@ def test_a_row_that_cannot_be_scored_says_so_and_harms_no_other(subject, masked)
         ([nan, 0, 0], -1, 1, 0),
         ([0, 0, 0], 3, 1, nan),
         ([0, 1, 0], 0, -1, nan),
+        ([0, 1, 0], 0, nan, nan),
+        ([0, -inf, 0], 0, inf, nan),
         ([0, 1, 0], 1, 1e-40, 0),
         ([0, inf, -inf], 1, 1, 0),
-        ([0, 0, nan], 0, 1, nan),
+        ([0, inf, nan], 0, 1, nan),
     ]
     logits, tokens, temperature, due = map(torch.tensor, zip(*cases, strict=True))
     masks = MaskLists.from_lists([[[0, 1, 2]] * len(cases)]) if masked else None

@@ -81,8 +81,8 @@ def differentiate_kernel(
     for offset in range(0, count, PICKS):
         pick = offset + tl.arange(0, PICKS)
         logit = tl.load(picked + pick, pick < count, -INF)
-        possible = exact_level(logit, peak, temperature, scale, cap) != -INF
-        shares += tl.where(possible, tl.load(to_logprobs + pick, pick < count, 0), 0.0)
+        level = tl.where(mass == mass, exact_level(logit, peak, temperature, scale, cap), 0.0)
+        shares += tl.where(level == -INF, 0.0, tl.load(to_logprobs + pick, pick < count, 0))
     a, b = tl.sum(shares), 0.0
     if to_entropy is not None:
         b = tl.where(live, tl.load(to_entropy + row), 0.0)
