@@ -66,6 +66,16 @@ class Pipeline(compiler.CompilerBase):
 class _Inner(JITCodeLibrary):
     """One function's IR. The entry point links it, and each function under it, once."""
 
+    def __init__(self, codegen: Any, name: str, attribute: str | None) -> None:
+        super().__init__(codegen, name)
+        self._attribute = attribute
+
+    def add_ir_module(self, module: Any) -> None:
+        if self._attribute:
+            own = next(function for function in module.functions if not function.is_declaration)
+            own.attributes.add(self._attribute)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -81,12 +91,10 @@ def inner_function(function: Callable[..., Any], attribute: str | None = None) -
         context, flags = cpu_target.target_context, compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.nrt = True
         flags.error_model = "numpy"
-        library = _Inner(context.codegen(), function.__qualname__)
+        library = _Inner(context.codegen(), function.__qualname__, attribute)
         result = compiler.compile_extra(
             typing, context, function, arguments, None, flags, {}, library, Pipeline
         )
-        if attribute:
-            library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
         # A callee has passed on its own callees. Each comes after its callers, or is not linked.
         libraries = [library, *library._linking_libraries]
 
