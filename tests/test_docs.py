@@ -24,6 +24,8 @@ def anchors(page):
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if EXAMPLE.search(text)])
 def test_a_pages_examples_run_from_top_to_bottom(name, tmp_path, monkeypatch):
     text, module = PAGES[name], ModuleType("page")
+    if "\nimport jax\n" in text:
+        pytest.importorskip("jax")  # it needs a newer Python than tokendraw does
     monkeypatch.setitem(sys.modules, "page", module)
     monkeypatch.chdir(tmp_path)
     for example in EXAMPLE.finditer(text):

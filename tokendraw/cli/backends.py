@@ -10,6 +10,11 @@ import tokendraw
 from .options import choose_device
 from .tabular import print_table
 
+_TRITON_NOTE = (
+    "triton is chosen only by name (TOKENDRAW_BACKEND=triton), as it has not passed the "
+    "conformance suite on an AMD GPU; to test it on yours, run: tokendraw check triton"
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -70,6 +75,8 @@ def _print(listing: dict[str, Any]) -> None:
         rows.append([backend["name"], backend["priority"], devices, state])
     print_table(rows)
     print()
+    if any(one["name"] == "triton" and one["available"] for one in listing["backends"]):
+        print(f"{_TRITON_NOTE}\n")
     rows = [["device", "gets"]]
     for device, choice in listing["devices"].items():
         rows.append([device, choice["backend"] or f"none: {choice['reason']}"])

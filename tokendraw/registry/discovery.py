@@ -17,7 +17,7 @@ from ..interface.errors import BackendError, BackendWarning
 # Named here and not in the package's metadata, so that a copy that is not installed has them too.
 _BUILT_IN = {
     name: EntryPoint(f"tokendraw.{name}", f"tokendraw.backends.{name}", hooks.PROJECT)
-    for name in ("reference", "portable", "cpu", "cuda", "gaudi")
+    for name in ("reference", "portable", "cpu", "cuda", "gaudi", "jax")
 }
 
 

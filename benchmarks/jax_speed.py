@@ -1,0 +1,92 @@
+"""Time `tokendraw.jax.sample` against JAX's usual sort-based sampler, on JAX's default device.
+
+    python benchmarks/jax_speed.py LOGITS.pt [--rows 1 8 64 256] [--settings top-p]
+
+`model_logits.py` makes the input. Both run under `jit` with traced settings, a value a row. A call
+is timed on the wall clock among others in flight, as in a decoding loop, and the two take turns.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import tokendraw.jax
+
+INPUTS = 16  # sets of logits and seeds that the calls rotate among
+SETTINGS = {
+    "top-p": {"temperature": 0.7, "top_p": 0.9},
+    "top-p at T=1": {"temperature": 1.0, "top_p": 0.95},
+    "top-k+top-p": {"temperature": 0.7, "top_k": 50, "top_p": 0.9},
+}
+
+Input = tuple[jax.Array, jax.Array, dict[str, jax.Array]]  # logits, seeds and settings
+
+
+def ours(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.Array:
+    return tokendraw.jax.sample(logits, seed=seed[:, 0], step=seed[:, 1] >> 1, **settings).tokens
+
+
+def usual(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.Array:
+    """One sort, of values alone, gives a cut-off. One key serves the whole batch."""
+    logits = logits.astype(jnp.float32) / settings["temperature"][:, None]
+    ranked = jnp.sort(logits, descending=True, stable=False)
+    if "top_k" in settings:
+        within = jnp.arange(ranked.shape[1]) < settings["top_k"][:, None]
+        ranked = jnp.where(within, ranked, -jnp.inf)
+    last = (jax.nn.softmax(ranked).cumsum(1) < settings["top_p"][:, None]).sum(1, keepdims=True)
+    logits = jnp.where(logits >= jnp.take_along_axis(ranked, last, 1), logits, -jnp.inf)
+    return jax.random.categorical(seed[0], logits)
+
+
+def make_inputs(recorded: np.ndarray, rows: int, settings: dict[str, Any]) -> list[Input]:
+    dice = np.random.default_rng(rows)
+    table = jax.device_put(recorded.astype(jnp.bfloat16))
+    by_row = jax.device_put({name: np.full(rows, value) for name, value in settings.items()})
+    return [
+        (
+            table[dice.integers(len(recorded), size=rows)],
+            jax.device_put(dice.integers(2**32, size=(rows, 2), dtype=np.uint32)),
+            by_row,
+        )
+        for _ in range(INPUTS)
+    ]
+
+
+def call_us(function: Callable[..., jax.Array], inputs: list[Input]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready([function(*arguments) for arguments in inputs])
+    return (time.perf_counter() - start) * 1e6 / len(inputs)
+
+
+def main() -> None:
+    import torch  # only to read the file
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("logits")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 8, 64, 256])
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+
+    recorded = torch.load(args.logits).float().numpy()
+    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {recorded.shape[1]:,} columns")
+    print("| Settings | Rows | Usual, µs | tokendraw, µs | Ratio |\n|---|---|---|---|---|")
+    functions = jax.jit(usual), jax.jit(ours)
+    for name in args.settings:
+        for rows in args.rows:
+            inputs = make_inputs(recorded, rows, SETTINGS[name])
+            times = [[call_us(f, inputs) for f in functions] for _ in range(args.rounds + 1)]
+            theirs, own = map(statistics.median, zip(*times[1:], strict=True))  # the first compiles
+            print(
+                f"| {name} | {rows} | {theirs:.0f} | {own:.0f} | {theirs / own:.1f} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
