@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ...interface.admission import Admissions
     from ...interface.commit import Commit
     from ...interface.config import SamplerConfig
+    from ...interface.head import Projection, Screen
     from ...interface.masks import SamplingMasks
     from ...interface.sampler import Sampler
     from ...interface.scoring import ScoreOperations
@@ -112,6 +113,12 @@ def _slices(
     return CudaSlice(device, config, start, stop, ptx)
 
 
+def _screen(projection: Projection, config: SamplerConfig, rows: int | None) -> Screen | None:
+    from .head.screen import create_screen
+
+    return create_screen(projection, config, rows)
+
+
 def _find_masks(
     logits: torch.Tensor, rows: torch.Tensor, out: SamplingMasks, ptx: bool = True
 ) -> None:
@@ -135,6 +142,7 @@ def tokendraw_backends() -> list[Backend]:
         commit=_commit,
         find_masks=_find_masks,
         slices=_slices,
+        screen=_screen,
         scoring=_scoring,
         _admit=_admit,
     )

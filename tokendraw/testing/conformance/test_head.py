@@ -26,6 +26,7 @@ _KINDS = [
     {"temperature": 2.0, "top_p": 0.53},
     {"temperature": 3.0, "top_p": 0.9, "min_p": 0.05},
     {"temperature": 3.0, "top_k": 150},
+    {"temperature": 2.0, "top_k": 90, "top_p": 0.53, "min_p": 0.3},
     {"temperature": 1e-6, "top_p": 0.97},
     {"temperature": 1e30, "min_p": 1.0},
 ]

@@ -1,0 +1,1 @@
+"""In the order of a call: `intervals`, `survey`, `rescoring` twice, and `dense`."""
