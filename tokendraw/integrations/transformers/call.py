@@ -1,11 +1,13 @@
 """The state of one call to `generate`, in which a model such as Whisper runs several loops."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..screening import KeptHead, deferring
 from .drafts import DraftedDraw
 from .draw import Draw, Plan
 from .generation_config import REPORTS, split_settings
@@ -25,6 +27,7 @@ class Call:
         retries: The rows that the loop after this one will run.
         reached: Whether any of transformers' loops has begun.
         draw: That of the latest loop, if it draws.
+        scope: Ends what a loop has set up in this thread.
     """
 
     def __init__(
@@ -36,7 +39,7 @@ class Call:
         self.rows: list[int] | None = None
         self.retries: list[int] = []
         self.draw: Draw | None = None
-        self.reached = False
+        self.reached, self.scope = False, ExitStack()
         self._samples_each = config.num_return_sequences or 1
         self._seeds = Seeds(added.get("seed"), by_keyword="seed" in keywords)
 
@@ -68,6 +71,12 @@ class Call:
         self.reached = True
         return remainder
 
+    def screen(self, head: KeptHead, layer: nn.Module) -> None:
+        """Have the loop's logits deferred, unless something besides its draw would see them."""
+        if type(draw := self.draw) is Draw and not draw.plan.shows_logits:
+            draw.head = head
+            self.scope.enter_context(deferring(layer))
+
     def after_step(self, input_ids: Tensor, scores: Any, **kwargs: object) -> Tensor:
         """A stopping rule that never stops. It runs once the loop has read the tokens."""
         if self.draw is not None:
@@ -75,6 +84,7 @@ class Call:
         return input_ids.new_zeros(len(input_ids), dtype=torch.bool)
 
     def end_loop(self) -> None:
+        self.scope.close()
         draw, self.draw = self.draw, None
         if draw is not None:
             draw.check()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -19,8 +20,11 @@ from ... import (
     create_sampler,
 )
 from ...interface.limits import MAX_DRAFTS, MAX_HISTORY
+from ..deferring import pending
+from ..screening import KeptHead
 
 _CHANGE_VALUES = ("bias", "penalties", "dry")
+_LEAST_REQUESTS, _LEAST_HISTORY = 8, 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,11 @@ class Plan:
     def reports_scores(self) -> bool:
         return bool(self.config.output_scores and self.config.return_dict_in_generate)
 
+    @property
+    def shows_logits(self) -> bool:
+        config = self.config
+        return self.reports_scores or bool(config.output_logits and config.return_dict_in_generate)
+
 
 class _Requests:
     """A sampler and its table, made for the first scores' shape and device."""
@@ -68,8 +77,9 @@ class _Requests:
         slots = [self._table.add(*pair) for pair in zip(requests, prompts, strict=True)]
         self._slots, self._batch = slots, self._table.batch(slots)
 
-    def next(self, scores: Tensor) -> SampleResult:
-        result = self._sampler.sample(scores, self._batch)
+    def next(self, scores: Tensor, head: KeptHead | None) -> SampleResult:
+        sample = partial(head.sample, self._sampler) if head else self._sampler.sample
+        result = sample(scores, self._batch)
         self._table.commit(self._batch, result)
         return result
 
@@ -96,13 +106,17 @@ def _sampler_config(plan: Plan, scores: Tensor) -> SamplerConfig:
     # The orders differ in these two alone, and not every backend has a second order.
     order = "transformers" if params.min_p > 0 and params.top_p < 1 else "vllm"
     new_tokens = (plan.config.max_length or MAX_HISTORY) - plan.width
+    rows, history, dtypes = len(scores), plan.real.shape[1] + max(new_tokens, 0) + 1, [scores.dtype]
+    if trace := pending(scores):  # round sizes, so that later calls can use the same head
+        rows, history = _rounded(rows, _LEAST_REQUESTS), _rounded(history, _LEAST_HISTORY)
+        dtypes = [trace.dtype]
     return SamplerConfig(
         vocab_size=scores.shape[1],
-        max_requests=len(scores),
-        dtypes=[scores.dtype],
+        max_requests=rows,
+        dtypes=dtypes,
         features=features,
         order=added.get("order", order),
-        max_history=min(plan.real.shape[1] + max(new_tokens, 0) + 1, MAX_HISTORY),
+        max_history=min(history, MAX_HISTORY),
         max_banned_sequences=len(params.banned_sequences) or 1,
         logprobs_mode=added.get("logprobs_mode", "raw"),
         max_logprobs=params.logprobs or 0,
@@ -111,6 +125,10 @@ def _sampler_config(plan: Plan, scores: Tensor) -> SamplerConfig:
         watermark=added.get("watermark"),
         max_drafts=MAX_DRAFTS,
     )
+
+
+def _rounded(size: int, least: int) -> int:
+    return max(least, 1 << (size - 1).bit_length())
 
 
 class _Drawn(NamedTuple):
@@ -123,11 +141,13 @@ class Draw:
 
     Attributes:
         results: Of each position that the loop has kept, if the call asks for logprobs or masks.
+        head: For scores that are deferred.
     """
 
     def __init__(self, plan: Plan, *, keeps: bool, streams: bool) -> None:
         self.plan, self._keeps, self._streams = plan, keeps, streams
         self.results: list[SampleResult] = []
+        self.head: KeptHead | None = None
         self._requests: _Requests | None = None
         self._pending: dict[int, _Drawn] = {}  # by the count of ids before the token
         self._failures: SampleResult | None = None
@@ -135,9 +155,10 @@ class Draw:
             _check_scores_can_be_shown(plan.params)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        result = self._requests_for(input_ids, scores).next(scores)
+        result = self._requests_for(input_ids, scores).next(scores, self.head)
         self._hold(input_ids.shape[1], result, scores)
-        return torch.full_like(scores, -math.inf).scatter_(1, result.tokens[:, None], 0)
+        banned = torch.full(scores.shape, -math.inf, dtype=scores.dtype, device=scores.device)
+        return banned.scatter_(1, result.tokens[:, None], 0)
 
     def settle(self, length: int, stored: tuple[Tensor, ...] | None) -> None:
         """The loop now has `length` ids. Write the real scores over those that it has `stored`."""

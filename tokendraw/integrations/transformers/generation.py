@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from torch import nn
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
+from ..screening import KeptHead, deferring, prepare_layer, restore_layer
 from . import whisper
 from .call import OWN_LOOP, Call, find
 from .drafts import DraftedDraw
@@ -19,13 +20,15 @@ from .padding import without_padding
 Model = TypeVar("Model", bound=nn.Module)
 
 _OUR_MODES = ("sample", "greedy_search", "assisted_generation")
+_KEPT_HEAD = "_tokendraw_head"
 _SAME_VOCABULARY = ("AssistedCandidateGenerator", "EarlyExitCandidateGenerator")
 
 
-def enable(model: Model, *, backend: str | None = None) -> Model:
+def enable(model: Model, *, backend: str | None = None, screen: bool = False) -> Model:
     """Make `model.generate` sample through tokendraw and take its settings; return the model.
 
     `seed` is one integer for all prompts, or one for each. `backend` is as in `create_sampler`.
+    With `screen`, small batches are drawn from an int8 copy of the output layer, as by a `Head`.
     """
     if not isinstance(model, GenerationMixin):
         raise ValueError(
@@ -34,6 +37,15 @@ def enable(model: Model, *, backend: str | None = None) -> Model:
         )
     if "generate" in vars(model) and not _is_enabled(model):
         raise ValueError("this model's generate has already been replaced by other code")
+    if screen and not prepare_layer(model.get_output_embeddings()):
+        raise ValueError(
+            "screen=True needs an output layer that is a plain torch.nn.Linear, and this model's "
+            "is quantised, wrapped or of another kind; leave screen out"
+        )
+    if screen:
+        vars(model)[_KEPT_HEAD] = KeptHead(backend)
+    else:
+        _drop_head(model)
     vars(model)["generate"] = partial(_generate, model, backend)
     _add_hooks(model)
     return model
@@ -44,7 +56,13 @@ def disable(model: Model) -> Model:
     if _is_enabled(model):
         for name in ("generate", *_HOOKS):
             vars(model).pop(name, None)
+        _drop_head(model)
     return model
+
+
+def _drop_head(model: Any) -> None:
+    if vars(model).pop(_KEPT_HEAD, None):
+        restore_layer(model.get_output_embeddings())
 
 
 def _is_enabled(model: nn.Module) -> bool:
@@ -96,7 +114,8 @@ def _generate(model: Any, backend: str | None, /, *args: Any, **keywords: Any) -
     theirs["stopping_criteria"] = StoppingCriteriaList([call.after_step, *rules])
     if call.reports and not config.return_dict_in_generate:
         theirs["return_dict_in_generate"] = True
-    output = generate(**theirs)
+    with deferring(None), call.scope:  # a stopping rule may call generate again
+        output = generate(**theirs)
     draw = call.draw
     call.end_loop()
     if not call.reached and (samples or added.keys() - {"seed"}):
@@ -153,6 +172,8 @@ def _build_processors(model: Any, /, generation_config: Any, **kwargs: Any) -> A
     width = kwargs["input_ids_seq_length"]
     remainder = call.start(generation_config, kwargs.get("encoder_input_ids"), mask, embeds, width)
     processors = without_padding(build(remainder, **kwargs), callers, mask, width)
+    if (head := vars(model).get(_KEPT_HEAD)) and not processors:  # which would need every logit
+        call.screen(head, model.get_output_embeddings())
     # This loop's own copy of the config. The loop now takes the argmax, which is the drawn token.
     generation_config.do_sample = False
     first = [call.draw.note_place] if isinstance(call.draw, DraftedDraw) else []

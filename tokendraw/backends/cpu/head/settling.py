@@ -91,7 +91,7 @@ def _settle_row(job: Job, draw: Draw) -> None:
     floor = cutoff.logit if filters.min_p_first else lowest
     if 0 < draw.top_k < row.vocab_size:
         # Top-p may weigh tokens that a later min-p drops.
-        within = cutoff if draw.top_p == 1 else Cutoff(floor, np.int64(ALL_TIES))
+        within = cutoff if draw.top_p == 1 else Cutoff(floor, ALL_TIES)
         _settle_prefix(job, draw, _top_k_cutoff(draw, within).logit, within.logit)
         if draw.top_p == 1 or filters.top_k_first:
             return

@@ -1,0 +1,148 @@
+"""Logits that are not computed until something other than a head needs them.
+
+A model's output layer returns them, and they note what the model does next. So no model has to be
+known by name: a slice, a scale or a soft cap goes to the head, and any other op gets real values.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from ..interface.config import LOGITS_DTYPES
+
+_aten = torch.ops.aten
+_IN_PLACE = (_aten.mul_, _aten.div_, _aten.tanh_)
+_TANH = None  # among factors
+_LEAST_FACTOR, _MOST_FACTOR = 1e-6, 1e6  # as `create_head` takes
+
+
+@dataclass(eq=False)
+class Trace:
+    """One call of an output layer, and the chain of ops on its result."""
+
+    weight: Tensor
+    bias: Tensor | None
+    hidden: Tensor  # sliced as the logits have been
+    dtype: torch.dtype
+    compute: Callable[[], Tensor]
+    ops: list[Callable[[Tensor], Tensor]] = field(default_factory=list)
+    factors: list[float | None] = field(default_factory=list)
+    values: list[Tensor] = field(default_factory=list)  # along the chain, once they are needed
+
+    def scale_and_cap(self) -> tuple[float, float | None] | None:
+        """None if the factors are not those of a head."""
+        match self.factors:
+            case []:
+                return 1.0, None
+            case [float(scale)]:
+                return scale, None
+            case [float(inverse), None, float(cap)] if math.isclose(inverse * cap, 1):
+                return 1.0, cap
+            case [float(scale), float(inverse), None, float(cap)] if math.isclose(inverse * cap, 1):
+                return scale, cap
+        return None
+
+
+class Deferred(Tensor):
+    origin: Trace
+    place: int  # in the chain
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, trace: Trace, columns: int, dtype: torch.dtype) -> "Deferred":  # type: ignore[no-untyped-def]
+        shape, device = (*trace.hidden.shape[:-1], columns), trace.hidden.device
+        logits = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        logits.origin, logits.place = trace, len(trace.ops)
+        return logits
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        if (result := op.decompose(*args, **kwargs)) is not NotImplemented:  # in inference mode
+            return result
+        if args and pending(args[0]) and (form := _follow(op.overloadpacket, *args, **kwargs)):
+            logits, *rest = args
+            logits.origin.ops.append(lambda value: op(value, *rest, **kwargs))
+            if op.overloadpacket not in _IN_PLACE:
+                return Deferred(logits.origin, *form)
+            logits.place += 1
+            return logits
+        args, kwargs = tree_map_only(Deferred, computed, (args, kwargs))
+        return op(*args, **kwargs)
+
+
+def defer(
+    weight: Tensor,
+    bias: Tensor | None,
+    hidden: Tensor,
+    dtype: torch.dtype,
+    compute: Callable[[], Tensor],
+) -> Tensor:
+    """What `compute` returns, which must be `hidden @ weight.T + bias` in `dtype`."""
+    tensors = (weight, hidden) if bias is None else (weight, hidden, bias)
+    plain = all(
+        type(tensor) in (Tensor, nn.Parameter)
+        and (tensor.dtype, tensor.device) == (weight.dtype, weight.device)
+        for tensor in tensors
+    )
+    changed = torch.is_grad_enabled() or torch.is_autocast_enabled(weight.device.type)
+    if changed or not plain or weight.dtype not in LOGITS_DTYPES:
+        return compute()
+    return Deferred(Trace(weight, bias, hidden, dtype, compute), len(weight), dtype)
+
+
+def pending(logits: object) -> Trace | None:
+    """The trace of logits that end their chain, if nothing has needed values so far."""
+    if not isinstance(logits, Deferred):
+        return None
+    trace = logits.origin
+    return trace if logits.place == len(trace.ops) and not trace.values else None
+
+
+def computed(logits: Tensor) -> Tensor:
+    """An ordinary tensor, with the very values that it would have had."""
+    if not isinstance(logits, Deferred):
+        return logits
+    trace = logits.origin
+    if not trace.values:
+        values = [trace.compute()]
+        for op in trace.ops:
+            values.append(op(values[-1]))
+        trace.values = values
+    return trace.values[logits.place]
+
+
+def _follow(op: Any, logits: Deferred, *args: Any, **kwargs: Any) -> tuple[int, torch.dtype] | None:
+    """Note an op that a head can stand in for, and return its result's columns and dtype."""
+    trace, columns, dtype = logits.origin, logits.shape[-1], logits.dtype
+    if op in (_aten.slice, _aten.select) and args and not kwargs:
+        if args[0] % logits.ndim < logits.ndim - 1:
+            trace.hidden = op(trace.hidden, *args)
+        elif op is _aten.slice and len(args) == 3 and args[1] in (0, None):
+            columns = len(range(columns)[: args[2]])
+        else:
+            return None
+    elif op is _aten._to_copy:
+        dtype, device = kwargs.get("dtype") or dtype, kwargs.get("device") or logits.device
+        if dtype not in (logits.dtype, torch.float32) or device != logits.device:
+            return None
+    elif op is not _aten.alias:
+        if dtype != trace.dtype or kwargs:  # a head rounds each step to its own dtype
+            return None
+        if op in (_aten.tanh, _aten.tanh_):
+            trace.factors.append(_TANH)
+        elif op in (_aten.mul, _aten.mul_, _aten.div, _aten.div_) and _is_factor(args[0]):
+            factor = float(args[0]) if op in (_aten.mul, _aten.mul_) else 1 / args[0]
+            trace.factors += [factor] * (factor != 1)
+        else:
+            return None
+    return columns, dtype
+
+
+def _is_factor(value: object) -> bool:
+    return isinstance(value, int | float) and _LEAST_FACTOR <= value <= _MOST_FACTOR
