@@ -2,12 +2,15 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 
 import tokendraw
 from tokendraw.cli.generate import DEFAULT_MODEL
+from tokendraw.heads.head import RoutingHead
+from tokendraw.integrations import screening
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
@@ -97,6 +100,18 @@ def test_the_optional_settings_reach_the_sampler(cli, command, tiny, settings):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     out = cli(*command, "a", "--raw", "--seed=1", "--backend=reference", *flags)[1]
     assert out[:-1] == naive(tiny, "a", seed=1, **settings) != naive(tiny, "a", seed=1)
+
+
+def test_screen_gives_the_same_text_without_the_matmul(cli, command, tiny, monkeypatch):
+    options = [*command, "a", "fed", "--raw", "--seed=1", "--backend=cpu", "--screen"]
+    _, due, err = cli(*options)  # this head is too small to gain
+    assert "--screen does not apply" in err and "screened" not in err
+    assert due.split("\n")[1::3] == [naive(tiny, prompt, seed=1) for prompt in ("a", "fed")]
+    monkeypatch.setattr(screening, "create_head", partial(screening.create_head, screened_rows=2))
+    monkeypatch.delattr(RoutingHead, "_fill_plain")
+    monkeypatch.setattr(torch.nn.functional, "linear", pytest.fail)  # GPT-2 has no other Linear
+    status, out, err = cli(*options)
+    assert (status, out) == (0, due) and "screened" in err
 
 
 def test_min_tokens_holds_back_every_stop_id(cli, command):

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="default: the accelerator if there is one, else cpu")
     add("--dtype", choices=DTYPES, help="default: float32 on the CPU, else the model's own")
     add("--backend", metavar="NAME", help="default: the best one for the device")
+    add("--screen", action="store_true", help="read an int8 copy of the output layer first")
     add = parser.add_argument_group("sampling").add_argument
     add("--temperature", type=float, default=1.0, metavar="T", help="0 is greedy (default: 1)")
     add("--top-k", type=int, metavar="K", help="keep the K likeliest tokens")
@@ -74,7 +75,7 @@ def generate(
     logits = model.prefill(prompts)
     for count in range(1, max_tokens + 1):
         batch = requests.batch(slots)
-        result = sampler.sample(logits, batch)
+        result = model.sample(sampler, logits, batch)
         requests.commit(batch, result)
         for row, token in enumerate(result.check().tokens.tolist()):
             if slots[row] not in requests:
@@ -129,6 +130,9 @@ def run(args: argparse.Namespace) -> int:
     sampler = tokendraw.create_sampler(device, config, backend=backend)
     progress(f"warming up the backend {backend}")
     sampler.warmup()
+    screened = args.screen and model.screen(sampler, backend)
+    if args.screen and not screened:
+        note("--screen does not apply to this model, batch or settings; computing every logit")
 
     streams = [TextStream(model.text, prompt) for prompt in prompts]
     transcript = Transcript(args.prompts, sys.stdout)
@@ -140,6 +144,6 @@ def run(args: argparse.Namespace) -> int:
             transcript.write(row, streams[row].push(token))
             count += 1
     seconds = time.perf_counter() - start
-    speed = f"{count / seconds:.1f} tokens a second"
+    speed = f"{count / seconds:.1f} tokens a second" + ", screened" * screened
     note(f"[{count} tokens in {seconds:.1f} s, {speed}, backend {backend} on {device}]")
     return 0

@@ -11,6 +11,9 @@ import torch
 import transformers
 from torch import Tensor
 
+import tokendraw
+
+from ..integrations.screening import KeptHead, deferring, prepare_layer
 from .options import first_sentence
 from .output import has_reader
 
@@ -50,6 +53,8 @@ class Model:
             raise ValueError(f"model {name!r} has no key-value cache, which this command needs")
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
         self._cache: Any = None
+        self._deferred: Any = None
+        self._head = KeptHead()
         self._mask = torch.empty(0, device=device)
 
         config = self._network.config.get_text_config()
@@ -93,6 +98,23 @@ class Model:
             warnings.warn(f"the model's context has room for only {room} tokens", stacklevel=2)
         return min(room, max_tokens)
 
+    def screen(self, sampler: tokendraw.Sampler, backend: str) -> bool:
+        """From now on, leave the logits to a head. False if none would screen this batch."""
+        if prepare_layer(layer := self._network.get_output_embeddings()):
+            self._deferred, self._head = layer, KeptHead(backend)
+            logits = self.prefill([[0]] * sampler.config.max_requests)
+            if head := self._head.find(logits, sampler.config):
+                head.warmup()
+                return True
+        self._deferred, self._head = None, KeptHead()
+        return False
+
+    def sample(
+        self, sampler: tokendraw.Sampler, logits: Tensor, batch: tokendraw.Batch
+    ) -> tokendraw.SampleResult:
+        """`sampler.sample`, for logits that may have been left to a head."""
+        return self._head.sample(sampler, logits, batch)
+
     def prefill(self, prompts: list[list[int]]) -> Tensor:
         """Start a batch, and return the logits of each prompt's next token."""
         width = max(map(len, prompts))
@@ -108,13 +130,14 @@ class Model:
     @torch.no_grad()
     def _forward(self, ids: Tensor) -> Tensor:
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        output = self._network(
-            input_ids=ids,
-            attention_mask=self._mask,
-            position_ids=positions,
-            use_cache=True,
-            **{self._cache_name: self._cache},
-            **self._options,
-        )
+        with deferring(self._deferred):
+            output = self._network(
+                input_ids=ids,
+                attention_mask=self._mask,
+                position_ids=positions,
+                use_cache=True,
+                **{self._cache_name: self._cache},
+                **self._options,
+            )
         self._cache = getattr(output, self._cache_name)
         return output.logits[:, -1]
