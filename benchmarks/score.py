@@ -18,7 +18,7 @@ import tokendraw
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
-CASES = ["top-k", "top-p", "zipf", "none", "logits", "extras", "memory"]
+CASES = ["top-k", "top-p", "tail", "zipf", "none", "logits", "extras", "memory"]
 
 
 class Problem:
@@ -48,6 +48,11 @@ class Problem:
             lists = tokendraw.MaskLists(
                 token_ids=ids, offsets=offsets, tokens_per_request=[len(tokens)]
             )
+        if case == "tail":  # one top-p mask in a hundred gets 20,000 more ids
+            kept = lists.tolist()
+            for row in range(0, len(kept), 100):
+                kept[row] = sorted({*kept[row], *torch.randperm(self.vocab)[:20_000].tolist()})
+            lists = tokendraw.MaskLists.from_lists([kept])
         return tokens[: self.rows].to(DEVICE), lists[: self.rows]
 
 
@@ -159,7 +164,7 @@ def extras(problem, rounds):
 def memory(problem):
     """At ten times the tokens."""
     leaves = problem.hidden.detach().repeat(10, 1).requires_grad_(), problem.weight
-    for case in ("top-k", "top-p", "none"):
+    for case in ("top-k", "top-p", "tail", "none"):
         tokens, lists = problem.masks(case)
         masks = lists and tokendraw.MaskLists.cat([lists] * 10).to(DEVICE)
         held = with_memory(step(tokendraw.score_hidden, leaves, tokens.repeat(10), masks=masks))[1]

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from tokendraw import MaskLists, masks_from_logits, score, score_hidden
 from tokendraw.rl import sources, supports, tiles
@@ -170,6 +171,19 @@ def test_nothing_is_as_large_as_a_frozen_head_or_the_logits(monkeypatch):
     with Sizes(hidden, weight) as sizes:
         score_hidden(hidden, weight, torch.zeros(64).long(), masks=masks).sum().backward()
     assert max(sizes.made) <= 2**14 < weight.nbytes
+
+
+@pytest.mark.parametrize(
+    ("others", "wide"),
+    [([], 0), ([range(200)] * 4, 0), ([range(200)] * 5, 5), ([range(200), None], 2)],
+)
+def test_a_thin_tail_of_long_lists_does_not_bring_in_the_whole_head(others, wide):
+    lists = [[0, 1], *others]
+    hidden, weight = torch.randn(len(lists), WIDTH), torch.randn(VOCAB, WIDTH)
+    with FlopCounterMode(display=False) as counter:
+        tokens = torch.zeros(len(lists)).long()
+        score_hidden(hidden, weight, tokens, masks=MaskLists.from_lists([lists]))
+    assert counter.get_total_flops() == 2 * wide * weight.numel()
 
 
 def test_no_tokens_and_nothing_but_padding_give_zeros():

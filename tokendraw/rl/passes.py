@@ -14,7 +14,7 @@ from ..registry.discovery import portable_backend
 from ..registry.operations import operations_backend
 from .job import Found, Inputs, Options, Upstream, blank
 from .shards import check_same_tokens
-from .sources import Head, Logits, narrow_limit
+from .sources import Head, Logits
 from .supports import Supports, scored_rows
 
 _TUNED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -24,8 +24,7 @@ def forward(inputs: Inputs, options: Options) -> list[Tensor]:
     """The picks' logprobs, the entropy, and the fields of `Found`."""
     if options.group is not None:
         check_same_tokens(inputs.wanted, options.group)
-    limit = narrow_limit(inputs.source.device, options.vocab_size)
-    scored = scored_rows(inputs, options.vocab_size, limit)
+    scored = scored_rows(inputs, options.vocab_size)
     if not len(scored):
         return blank(inputs, options)
     source = _source(inputs, options, scored)
@@ -60,7 +59,8 @@ def _source(inputs: Inputs, options: Options, scored: np.ndarray) -> Head | Logi
         bias=None if inputs.bias is None else readable("bias", inputs.bias),
     )
     kind = Logits if inputs.head is None else Head
-    return kind(_operations(inputs, options.backend), inputs, options, Supports(inputs, scored))
+    supports = Supports(inputs, scored, options.vocab_size)
+    return kind(_operations(inputs, options.backend), inputs, options, supports)
 
 
 def _operations(inputs: Inputs, name: str | None) -> ScoreOperations:

@@ -24,11 +24,6 @@ _TILE_BYTES = 96 * 2**20
 Rows = slice | Tensor
 
 
-def narrow_limit(device: torch.device, vocab_size: int) -> int:
-    """The widest mask whose rows of the head are quicker to fetch than all are to multiply."""
-    return max(64, min(vocab_size // (128 if device.type == "cuda" else 16), 4096))
-
-
 @dataclass
 class _Gradients:
     hidden: Tensor | None
@@ -122,16 +117,13 @@ class Head(_Source):
         self._bias = (
             None if inputs.bias is None else inputs.bias[: self._ids].to(self._hidden.dtype)
         )
-        self._limit = narrow_limit(self._device, options.vocab_size)
-        self._wide = supports.wide_rows(self._limit)
+        self._wide = np.flatnonzero(supports.wide)
         size = _GPU_TILE_BYTES if self._device.type == "cuda" else _TILE_BYTES
         self._tile_size = size // self._hidden.itemsize
 
     def read(self) -> tuple[Reading, Tensor]:
         kept_logits = blank_kept_logits(self.inputs)
-        narrow = (
-            self._read_narrow(run, kept_logits) for run in self.supports.narrow_runs(self._limit)
-        )
+        narrow = (self._read_narrow(run, kept_logits) for run in self.supports.narrow_runs())
         return self._collect(chain(narrow, self._read_wide())), kept_logits
 
     def differentiate(self, found: Found, upstream: Upstream, needed: list[bool]) -> list[Tensor]:
@@ -142,7 +134,7 @@ class Head(_Source):
             head=head.new_empty(head.shape) if needed[1] else None,
             bias=found.picked.new_zeros(len(head)) if needed[2] else None,
         )
-        for run in self.supports.narrow_runs(self._limit):
+        for run in self.supports.narrow_runs():
             self._differentiate_narrow(run, found, upstream, out)
             out.begun = True
         most = _MOST_ROWS // 2 if self.supports.is_masked(self._wide) else _MOST_ROWS

@@ -14,7 +14,7 @@ from .job import Inputs
 # Bounds on the temporaries of one run of rows.
 _MOST_ROWS = 8192
 _MOST_PAIRS = 2**21
-_MOST_SLOTS = 2**24
+_LONGEST = 4096  # of a narrow list
 
 
 class Run(NamedTuple):
@@ -31,9 +31,10 @@ class Supports:
 
     Attributes:
         sizes: Each row's count of ids; -1 if it has no mask, or has only bits.
+        wide: Whether each row is to be multiplied by the whole head.
     """
 
-    def __init__(self, inputs: Inputs, scored: np.ndarray) -> None:
+    def __init__(self, inputs: Inputs, scored: np.ndarray, vocab_size: int) -> None:
         self._inputs, self._device, rows = inputs, inputs.wanted.device, len(scored)
         self._starts, self.sizes = np.zeros(rows, np.int64), np.full(rows, -1)
         if inputs.spans is not None:
@@ -45,18 +46,16 @@ class Supports:
             self._starts = np.arange(rows) * width
             self.sizes = np.where(counts > width, -1, counts)
         self.sizes[~scored] = 0
+        self.wide = _is_wide(self.sizes, self._device, vocab_size)
 
-    def wide_rows(self, limit: int) -> np.ndarray:
-        return np.flatnonzero((self.sizes < 0) | (self.sizes > limit))
-
-    def narrow_runs(self, limit: int) -> Iterator[Run]:
-        sizes = np.maximum(self.sizes, 0) * (self.sizes <= limit)
-        bounds, longest = _bounds(sizes), int(sizes.max())
-        for rows in runs(bounds, min(_MOST_ROWS, _MOST_SLOTS // max(longest, 1)), _MOST_PAIRS):
+    def narrow_runs(self) -> Iterator[Run]:
+        sizes = self.sizes * ~self.wide
+        bounds = _bounds(sizes)
+        for rows in runs(bounds, _MOST_ROWS, _MOST_PAIRS):
             own = bounds[rows.start : rows.stop + 1]
             if own[-1] > own[0]:
                 lists = self._gather(rows, sizes[rows], own - own[0])
-                yield Run(rows, lists, longest, slice(int(own[0]), int(own[-1])))
+                yield Run(rows, lists, int(sizes[rows].max()), slice(int(own[0]), int(own[-1])))
 
     def is_masked(self, rows: slice | np.ndarray) -> bool:
         """Whether `bits` would give any."""
@@ -100,16 +99,16 @@ class Supports:
         return Lists(ids.index_select(0, places), starts)
 
 
-def scored_rows(inputs: Inputs, vocab_size: int, limit: int) -> np.ndarray:
+def scored_rows(inputs: Inputs, vocab_size: int) -> np.ndarray:
     """False for padding, if it is worth waiting for the device to learn that. Checks the lists."""
     rows, waits = inputs.wanted.shape[0], inputs.head is not None
-    lists = rows
+    lists, device = rows, inputs.wanted.device
     if inputs.spans is not None:
         _, sizes, highest = inputs.spans.numpy()
         if highest.max(initial=0) >= vocab_size:
             raise ValueError(f"masks hold the id {highest.max()}, outside vocab_size={vocab_size}")
         lists = len(sizes)
-        waits = lists != rows or (waits and bool(((sizes < 0) | (sizes > limit)).any()))
+        waits = lists != rows or (waits and bool(_is_wide(sizes, device, vocab_size).any()))
     if not waits:
         return np.ones(rows, bool)
     scored = inputs.wanted[:, 0].cpu().numpy() >= 0
@@ -119,8 +118,20 @@ def scored_rows(inputs: Inputs, vocab_size: int, limit: int) -> np.ndarray:
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """CUDA has staged pageable memory by the time that it returns, so it need not wait."""
-    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+    """Through pinned memory on CUDA, where a large copy from any other waits for the device."""
+    tensor, cuda = torch.from_numpy(array), device.type == "cuda"
+    return (tensor.pin_memory() if cuda else tensor).to(device, non_blocking=cuda)
+
+
+def _is_wide(sizes: np.ndarray, device: torch.device, vocab_size: int) -> np.ndarray:
+    """Whether the whole head is quicker to multiply than a row's part of it is to fetch."""
+    limit = max(64, min(vocab_size // (128 if device.type == "cuda" else 16), _LONGEST))
+    unlisted = sizes < 0
+    wide = unlisted | (sizes > limit)
+    # However few the wide rows, they take five passes over the head or its gradient, where a listed
+    # id takes about two rows from memory. So a thin tail of long lists is fetched too.
+    thin = (sizes[wide] - limit).sum() <= 2 * vocab_size and sizes.max(initial=0) <= _LONGEST
+    return unlisted if thin and not unlisted.any() else wide
 
 
 def _bounds(sizes: np.ndarray) -> np.ndarray:
