@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
-from tokendraw import Backend, hookimpl
+from tokendraw import Backend, hookimpl, list_backends, probe_backend
 
 if TYPE_CHECKING:
     import torch
@@ -27,7 +27,11 @@ def _probe(device: torch.device) -> str | None:
         return f"jax is not installed; {_REMEDY}"
     if tuple(map(int, found.split(".")[:2])) < _OLDEST_JAX:
         return f"jax {found} is too old; {_REMEDY}"
-    return "a meta tensor has no values to pass to JAX" if device.type == "meta" else None
+    if device.type == "meta":
+        return "a meta tensor has no values to pass to JAX"
+    # Torch reads the requests, so this is no fallback for a device that torch cannot use.
+    portable = (backend for backend in list_backends() if backend.name == "portable")
+    return next((probe_backend(backend, device) for backend in portable), None)
 
 
 def _create(device: torch.device, config: SamplerConfig) -> Sampler:
