@@ -67,6 +67,20 @@ def test_a_numba_that_fails_to_compile_is_named_with_the_cure(monkeypatch):
         cache.compile_cached(numba.cfunc, never_cached, "never_cached")
 
 
+def test_a_numba_that_is_too_new_for_our_pipeline_compiles_by_its_own(tmp_path):
+    code = """
+import sys, numba, torch, tokendraw
+numba.version_info = numba.version_info._replace(short=(9, 0))
+sys.modules["tokendraw.backends.cpu.simd.compiler"] = None  # as if the internals had moved
+torch.manual_seed(0)
+logits, settings = torch.randn(40, 300), {"top_k": 30, "top_p": 0.8, "seed": range(40), "step": 0}
+ours, due = (tokendraw.sample(logits, **settings, backend=name) for name in ("cpu", "reference"))
+assert torch.equal(ours.tokens, due.tokens)
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_OPT": "0"}  # quicker
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
 def test_warmup_loads_the_listed_dtypes_and_nothing_compiles_afterwards():
     variants.reader.cache_clear()
     variants.kernel.cache_clear()

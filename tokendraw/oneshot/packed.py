@@ -26,7 +26,9 @@ class PackedBatch:
         self._memory = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
         self._is_remote = device.type != "cpu"
         self._host = np.zeros(sum(sizes), np.uint8) if self._is_remote else self._memory.numpy()
-        self._columns, tensors, start = {}, {}, 0
+        self._columns: dict[str, np.ndarray] = {}
+        tensors: dict[str, Any] = {}
+        start = 0
         for (name, dtype), size in zip(_DTYPES.items(), sizes, strict=True):
             self._columns[name] = self._host[start : start + size].view(dtype_name(dtype))
             tensors[_FIELDS[name]] = self._memory[start : start + size].view(dtype)

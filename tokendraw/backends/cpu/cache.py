@@ -10,16 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
-from numba.core.ccallback import CFunc
-from numba.core.runtime import rtsys
+from numba.core.caching import FunctionCache
 
 from ...interface.errors import BackendError
 from ...interface.notice import compiling
-from .simd.compiler import Pipeline
-from .simd.native import OPTIONS
-
-_NEWEST_TESTED = "0.68"
+from .simd.native import IS_TESTED, NEWEST_TESTED, OPTIONS
 
 # All that can end up in a kernel. A test holds these to the kernels' imports.
 _FOLDERS = ("simd", "kernels", "stages", "slices")
@@ -43,7 +38,7 @@ def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **opt
         if recorded != _checksum(folder, stem):
             for file in _files(folder, stem):
                 file.unlink(missing_ok=True)
-        compiled = _compile(compiler, function, signature, _Cache(function), options)
+        compiled = _compile(compiler, function, signature, options | {"cache": True})
     except Exception:  # no writable folder, a full disk, or a file that changed meanwhile
         return _compile_uncached(compiler, function, signature, options)
     with suppress(OSError):
@@ -53,43 +48,27 @@ def compile_cached(compiler: Any, function: Callable[..., Any], name: str, **opt
 
 
 def _compile(
-    compiler: Any, function: Callable[..., Any], signature: Any, disk: Any, options: dict[str, bool]
+    compiler: Any, function: Callable[..., Any], signature: Any, options: dict[str, bool]
 ) -> Any:
-    """What `compiler(signature)(function)` does, with our pipeline and this cache."""
-    settings = {**OPTIONS, **options}
     with compiling("cpu"):
-        if compiler is numba.cfunc:
-            compiled = CFunc(
-                function, (signature.args, signature.return_type), {}, settings, Pipeline
-            )
-            compiled._cache = disk
-            compiled.compile()
-        else:
-            compiled = compiler(pipeline_class=Pipeline, **settings)(function)
-            compiled._cache = disk
-            compiled.compile(signature)
-            compiled.disable_compile()
-    return compiled
+        if not IS_TESTED:
+            return compiler(signature, **OPTIONS, **options)(function)
+        from .simd.compiler import entry_point
+
+        return entry_point(compiler, function, signature, **OPTIONS, **options)
 
 
 def _compile_uncached(
     compiler: Any, function: Callable[..., Any], signature: Any, options: dict[str, bool]
 ) -> Any:
     try:
-        return _compile(compiler, function, signature, NullCache(), options)
-    except Exception as error:  # our pipeline rests on numba's internals, which may have changed
+        return _compile(compiler, function, signature, options)
+    except Exception as error:
         raise BackendError(
             f"numba {numba.__version__} cannot compile tokendraw's kernels "
-            f"({type(error).__name__}); install numba {_NEWEST_TESTED}, "
+            f"({type(error).__name__}); install numba {NEWEST_TESTED[0]}.{NEWEST_TESTED[1]}, "
             "or set TOKENDRAW_BACKEND=portable"
         ) from error
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """numba would first import all that it can compile, and SciPy. Loading needs none of it."""
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
 
 
 def _files(folder: Path, stem: str) -> list[Path]:

@@ -9,10 +9,14 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any
 
+import numba
 from numba.core import compiler, ir, typed_passes, untyped_passes
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from .builtins import BUILTINS
@@ -51,7 +55,7 @@ _PASSES = (
 )
 
 
-class Pipeline(compiler.CompilerBase):
+class _Pipeline(compiler.CompilerBase):
     """For an entry point, and for all that it calls."""
 
     def define_pipelines(self) -> list[PassManager]:
@@ -93,7 +97,7 @@ def inner_function(function: Callable[..., Any], attribute: str | None = None) -
         flags.error_model = "numpy"
         library = _Inner(context.codegen(), function.__qualname__, attribute)
         result = compiler.compile_extra(
-            typing, context, function, arguments, None, flags, {}, library, Pipeline
+            typing, context, function, arguments, None, flags, {}, library, _Pipeline
         )
         # A callee has passed on its own callees. Each comes after its callers, or is not linked.
         libraries = [library, *library._linking_libraries]
@@ -108,3 +112,28 @@ def inner_function(function: Callable[..., Any], attribute: str | None = None) -
     typing = Parameter("_typing", Parameter.POSITIONAL_OR_KEYWORD)
     typer.__signature__ = Signature([typing, *signature(function).parameters.values()])  # type: ignore[attr-defined]
     return intrinsic(typer)
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it can compile, and SciPy. Loading needs none of it."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
+def entry_point(
+    decorator: Any, function: Callable[..., Any], signature: Any, **options: Any
+) -> Any:
+    """What `decorator(signature, **options)(function)` gives, for `numba.njit` or `numba.cfunc`."""
+    disk = _Cache(function) if options.pop("cache", False) else NullCache()
+    compiled: Any
+    if decorator is numba.cfunc:
+        compiled = CFunc(function, (signature.args, signature.return_type), {}, options, _Pipeline)
+        compiled._cache = disk
+        compiled.compile()
+    else:
+        compiled = decorator(pipeline_class=_Pipeline, **options)(function)
+        compiled._cache = disk
+        compiled.compile(signature)
+        compiled.disable_compile()
+    return compiled

@@ -1,25 +1,38 @@
 """What numba lacks for working on bare memory: pointers, indirect calls and an atomic counter."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiler import inner_function
-
 Pointer: TypeAlias = Any
 
 OPTIONS = {"error_model": "numpy"}  # division does not check for zero, so nothing can raise
 
+# Our pipeline rests on numba's internals, so a release that it has not met gets numba's own.
+NEWEST_TESTED = (0, 68)
+IS_TESTED = numba.version_info.short <= NEWEST_TESTED
+
+
+def _inner(function: Callable[..., Any], attribute: str | None = None) -> Any:
+    if not IS_TESTED:
+        return numba.njit(**OPTIONS, forceinline=attribute == "alwaysinline")(function)
+    from .compiler import inner_function
+
+    return inner_function(function, attribute)
+
+
 # For functions that only compiled code may call. One that takes or returns lanes is `inlined`,
 # which keeps them in registers.
-compiled = inner_function
-inlined = partial(inner_function, attribute="alwaysinline")
+compiled = _inner
+inlined = partial(_inner, attribute="alwaysinline")
 # For what is seldom run. Inlined, it is compiled for each caller, and slows a loop around it.
-outlined = partial(inner_function, attribute="noinline")
+outlined = partial(_inner, attribute="noinline")
 
 _INT64 = ir.IntType(64)
 
