@@ -30,6 +30,9 @@ def reference(logits=LOGITS, **given):
 def test_all_the_features_together_give_the_references_result():
     logits, features = jax_cases.logits(np.float16), jax_cases.features()
     found = sample(logits, **SETTINGS, **features, logprobs_mode="processed")
+    wrapping = {"logprob_token_ids": features["logprob_token_ids"] + np.int64(2**32)}
+    beyond = sample(logits, **SETTINGS, **features | wrapping, logprobs_mode="processed")
+    assert np.isfinite(found.logprobs.named).any() and np.isneginf(beyond.logprobs.named).all()
 
     del features["prompt_counts"], features["output_counts"]
     features["prompt_ids"], features["output_ids"] = jax_cases.history()
@@ -125,6 +128,8 @@ def test_a_bad_value_on_the_device_fails_its_row_alone():
         ({"output_counts": np.zeros((ROWS, VOCAB - 1), int)}, "output_counts has shape"),
         ({"grammar_mask": np.ones((ROWS, COLUMNS), bool)}, "grammar_mask has dtype bool"),
         ({"logit_bias": {VOCAB: 1.0}}, "logit_bias has the id 8400"),
+        ({"logit_bias": [{1: 1.0}] * ROWS}, "logit_bias has dtype object"),
+        ({"logprob_token_ids": [[1], [1, 2]]}, "logprob_token_ids has rows of different lengths"),
         ({"logprobs": 21}, "more than max_logprobs=20"),
         ({"logprobs_mode": "cooked"}, "logprobs_mode='cooked'"),
         ({"vocab_size": COLUMNS + 1}, "vocab_size=8449"),

@@ -9,7 +9,13 @@ import numpy as np
 from jax import Array
 
 from tokendraw import SamplingParams
-from tokendraw.interface.limits import FLOAT32_MAX, MAX_COUNTER, MAX_LOGPROBS, MAX_PENALTY
+from tokendraw.interface.limits import (
+    FLOAT32_MAX,
+    MAX_COUNTER,
+    MAX_LOGPROBS,
+    MAX_PENALTY,
+    MAX_VOCAB_SIZE,
+)
 
 from .floats import key_of
 
@@ -45,10 +51,15 @@ _LISTS = {
 }
 
 
+def on_device(value: Any) -> bool:
+    """Or traced: whether any of it is out of the host's sight."""
+    return any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
+
+
 def setting(name: str, value: Any, rows: Shape) -> Any:
     """An array from a scalar or a value a row. One on the host is checked, and has its dtype."""
     dtype = SETTINGS[name].dtype
-    if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value)):
+    if on_device(value):
         value = jnp.asarray(value)
         kinds = ("integral",) if dtype is np.int32 else ("real floating", "integral")
         _check_dtype(name, value, kinds)
@@ -91,9 +102,14 @@ def listed(name: str, value: Any, rows: Shape, least_width: int) -> Any:
             raise ValueError(f"logit_bias has the id {highest}, past vocab_size={least_width}")
         value = np.zeros(least_width, np.float32)
         value[list(biases)] = list(biases.values())
-    value = value if isinstance(value, Array | np.ndarray) else jnp.asarray(value)
+    try:
+        value = jnp.asarray(value) if on_device(value) else np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths; pad them to one") from None
     if value.size:
         _check_dtype(name, value, _LISTS[name])
+    if name == "logprob_token_ids" and value.dtype.itemsize == 8:
+        value = value.astype(np.int64).clip(-1, MAX_VOCAB_SIZE)  # or one might wrap into range
     if not value.ndim or value.shape[-1] < least_width or not _spreads(value.shape[:-1], rows):
         raise ValueError(
             f"{name} has shape {list(value.shape)}; "

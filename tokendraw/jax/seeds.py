@@ -2,11 +2,12 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tokendraw import SamplingParams
+
+from .arguments import on_device
 
 
 def split_seed(seed: Any) -> tuple[Any, Any]:
@@ -14,7 +15,7 @@ def split_seed(seed: Any) -> tuple[Any, Any]:
 
     Call it outside `jit`, which would cut a wider integer down to 32 bits.
     """
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(seed)):
+    if on_device(seed):
         seed = jnp.asarray(seed)
         if not jnp.issubdtype(seed.dtype, jnp.integer):
             hint = "for a key, give one of its `jax.random.bits`"
