@@ -1,9 +1,9 @@
-"""Time `tokendraw.jax.sample` against JAX's usual sort-based sampler, on JAX's default device.
+"""Time `tokendraw.jax.sample` against JAX's usual samplers, on JAX's default device.
 
     python benchmarks/jax_speed.py LOGITS.pt [--rows 1 8 64 256] [--settings top-p]
 
-`model_logits.py` makes the input. Both run under `jit` with traced settings, a value a row. A call
-is timed on the wall clock among others in flight, as in a decoding loop, and the two take turns.
+`model_logits.py` makes the input. All run under `jit` with traced settings, a value a row. A call
+is timed on the wall clock among others in flight, as in a decoding loop, and they take turns.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def ours(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.Ar
     return tokendraw.jax.sample(logits, seed=seed[:, 0], step=seed[:, 1] >> 1, **settings).tokens
 
 
-def usual(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.Array:
+def sorting(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.Array:
     """One sort, of values alone, gives a cut-off. One key serves the whole batch."""
     logits = logits.astype(jnp.float32) / settings["temperature"][:, None]
     ranked = jnp.sort(logits, descending=True, stable=False)
@@ -42,6 +42,26 @@ def usual(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.A
     last = (jax.nn.softmax(ranked).cumsum(1) < settings["top_p"][:, None]).sum(1, keepdims=True)
     logits = jnp.where(logits >= jnp.take_along_axis(ranked, last, 1), logits, -jnp.inf)
     return jax.random.categorical(seed[0], logits)
+
+
+def bisecting(logits: jax.Array, seed: jax.Array, settings: dict[str, Any]) -> jax.Array:
+    """The usual way on a TPU: each cut-off comes from a bisection over the bits of a float."""
+
+    def highest_cut(weights: jax.Array, measure: Any, due: jax.Array) -> jax.Array:
+        def try_bit(turn: jax.Array, bits: jax.Array) -> jax.Array:
+            higher = bits | 1 << 29 - turn  # no weight is above 1
+            enough = jnp.where(weights >= higher.view(jnp.float32), measure, 0).sum(1) >= due
+            return jnp.where(enough[:, None], higher, bits)
+
+        start = jnp.zeros((len(weights), 1), jnp.int32)
+        return jax.lax.fori_loop(0, 30, try_bit, start).view(jnp.float32)
+
+    logits = logits.astype(jnp.float32) / settings["temperature"][:, None]
+    weights = jax.nn.softmax(logits)
+    if "top_k" in settings:
+        weights = jnp.where(weights >= highest_cut(weights, 1, settings["top_k"]), weights, 0)
+    cut = highest_cut(weights, weights, settings["top_p"] * weights.sum(1))
+    return jax.random.categorical(seed[0], jnp.where(weights >= cut, logits, -jnp.inf))
 
 
 def make_inputs(recorded: np.ndarray, rows: int, settings: dict[str, Any]) -> list[Input]:
@@ -76,16 +96,16 @@ def main() -> None:
 
     recorded = torch.load(args.logits).float().numpy()
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {recorded.shape[1]:,} columns")
-    print("| Settings | Rows | Usual, µs | tokendraw, µs | Ratio |\n|---|---|---|---|---|")
-    functions = jax.jit(usual), jax.jit(ours)
+    print("| Settings | Rows | tokendraw, µs | Sort, µs | Ratio | Bisection, µs | Ratio |")
+    print("|---" * 7 + "|")
+    functions = [jax.jit(function) for function in (ours, sorting, bisecting)]
     for name in args.settings:
         for rows in args.rows:
             inputs = make_inputs(recorded, rows, SETTINGS[name])
             times = [[call_us(f, inputs) for f in functions] for _ in range(args.rounds + 1)]
-            theirs, own = map(statistics.median, zip(*times[1:], strict=True))  # the first compiles
-            print(
-                f"| {name} | {rows} | {theirs:.0f} | {own:.0f} | {theirs / own:.1f} |", flush=True
-            )
+            own, *peers = map(statistics.median, zip(*times[1:], strict=True))  # the first compiles
+            cells = " | ".join(f"{peer:,.0f} | {peer / own:.1f}" for peer in peers)
+            print(f"| {name} | {rows} | {own:,.0f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
