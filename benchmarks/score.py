@@ -159,6 +159,10 @@ def extras(problem, rounds):
             everything, (problem.hidden, problem.weight), tokens, masks=lists and lists.to(DEVICE)
         )
         race(case, {"with entropy, rank, top 20": run}, rounds)
+    tokens, lists = problem.masks("top-k")
+    leaves = [(problem.hidden @ problem.weight.T).detach().requires_grad_()]
+    run = step(tokendraw.score, leaves, tokens, masks=lists.to(DEVICE))
+    race("top-k", {"score": run}, rounds)
 
 
 def memory(problem):

@@ -45,10 +45,7 @@ def test_one_index_gives_one_tokens_ids():
 
 @pytest.mark.parametrize("index", [2, slice(1, 3), [3, 1, 3], torch.tensor([2, 0]), []])
 def test_lists_are_indexed_by_request(index):
-    due = [
-        REQUESTS[at]
-        for at in np.arange(4)[index if isinstance(index, slice) else np.array(index, int)].flat
-    ]
+    due = [REQUESTS[at] for at in torch.arange(4)[index].view(-1)]
     assert nested(MaskLists.from_lists(REQUESTS).requests(index)) == due
 
 

@@ -109,6 +109,14 @@ def test_scores_of_hidden_states_and_their_gradients_are_those_of_float64(subjec
         _compare(found, leaves, _due(logits, tokens, kept, temperature, named, 7), exact)
 
 
+def test_a_soft_cap_far_above_the_logits_leaves_them_as_they_are(subject):
+    (hidden, weight, _), tokens, _ = _problem([None, None], 75)
+    due = (hidden @ weight.T).double().log_softmax(1).gather(1, tokens[:, None])[:, 0]
+    leaves = [tensor.to(subject.device, subject.model_dtype) for tensor in (hidden, weight)]
+    found = score_hidden(*leaves, tokens.to(subject.device), soft_cap=1e5, backend=subject.name)
+    torch.testing.assert_close(found.cpu().double(), due, rtol=0, atol=2e-5)
+
+
 def test_a_token_that_many_rows_keep_gets_the_same_gradient_on_every_run(subject):
     if subject.target.emulated:
         pytest.skip("an emulation has no threads to race")

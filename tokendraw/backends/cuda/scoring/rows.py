@@ -83,9 +83,12 @@ def load_lanes(
 def squash(x: tl.tensor, scale: tl.tensor, cap: tl.tensor) -> tl.tensor:
     """`shaped(x)` without its last factor, which is the cap, or else the scale."""
     if cap is not None:
-        decay = tl.exp(tl.abs(x) * (-2 * scale / cap))
+        x *= scale / cap
+        decay, square = tl.exp(-2 * tl.abs(x)), x * x
         tanh = (1 - decay) / (1 + decay)
-        x = tl.where(x < 0, -tanh, tanh)
+        # Near 0, `1 - decay` cancels, and the cap magnifies that. The series is good to 4e-7 there.
+        series = x * (1 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))
+        x = tl.where(square < 1 / 16, series, tl.where(x < 0, -tanh, tanh))
     return x
 
 
