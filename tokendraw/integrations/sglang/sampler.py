@@ -18,7 +18,8 @@ from .reports import id_table, logprobs_record, mask_capture, named_ids
 
 _logger = logging.getLogger("sglang.tokendraw")
 # What a step may need. Each has its own kernels, so that a step pays only for what it uses.
-_PLAIN, _LOGPROBS, _MASKS = (), ("logprobs",), ("logprobs", "masks")
+_KINDS: list[tuple[str, ...]] = [(), ("logprobs",), ("logprobs", "masks")]
+_PLAIN, _LOGPROBS, _MASKS = _KINDS
 
 
 def create() -> "TokendrawSampler":
@@ -44,8 +45,7 @@ class TokendrawSampler(stock.Sampler):
             logprobs_mode="raw" if stock.SGLANG_RETURN_ORIGINAL_LOGPROB else "temperature",
             mask_width=1,
         )
-        kinds = _PLAIN, _LOGPROBS, _MASKS
-        return {kind: GrowingSampler(replace(least, features=kind), _logger) for kind in kinds}
+        return {kind: GrowingSampler(replace(least, features=kind), _logger) for kind in _KINDS}
 
     def forward(
         self,
@@ -75,7 +75,7 @@ class TokendrawSampler(stock.Sampler):
             kind, listed = _MASKS, listed if ours else -1
             sizes["mask_width"] = _room_for(min(max(info.sampling_mask_top_ks), vocab_size))
 
-        sampler = self._samplers[kind].fit(device, vocab_size, **sizes)
+        sampler = self._samplers[kind].fit(device, vocab_size, (), **sizes)
         batch = self._batches.of(info, positions, listed)
         if ours and longest:
             table = id_table(named, sampler.config.max_logprob_token_ids, device)
