@@ -10,6 +10,7 @@ import argparse
 import statistics
 import time
 from collections import defaultdict
+from itertools import cycle
 
 import torch
 from sglang.srt.layers.sampler import Sampler
@@ -26,9 +27,11 @@ TOP_K = TOP_P | {"top_k": 50}
 CASES = {
     "unseeded": (TOP_P, False, {}),
     "seeded": (TOP_P, True, {}),
+    "changing": (TOP_P, False, {}),  # every call has other requests than the last
     "top-k": (TOP_K, False, {}),
     "logprobs": (TOP_P, False, {"return_logprob": True, "top_logprobs_num": 5}),
     "masks": (TOP_K, False, {"return_logprob": True, "return_sampling_mask": True}),
+    "greedy": ({"temperature": 0}, False, {}),
 }
 
 
@@ -38,7 +41,8 @@ class Cell:
         device = model_rows.device
         seeds = [{"sampling_seed": row} if self.seeded else {} for row in range(rows)]
         requests = [self.settings | seed | reports for seed in seeds]
-        self.step = Step(requests, model_rows.shape[1], device.type)
+        batches = range(2 if case == "changing" else 1)
+        self.steps = cycle([Step(requests, model_rows.shape[1], device.type) for _ in batches])
         self.source = model_rows[torch.randint(len(model_rows), (INPUTS, rows), device=device)]
         self.logits = self.source.float()  # as SGLang gives them
         self.positions = torch.randint(4096, (INPUTS, rows), device=device)
@@ -53,7 +57,7 @@ class Cell:
         inputs = self.refill()
         began = time.perf_counter()
         for logits, positions in inputs:
-            self.step.call(sampler, logits, positions)
+            next(self.steps).call(sampler, logits, positions)
         torch.accelerator.synchronize()
         return (time.perf_counter() - began) * 1e6 / INPUTS
 
@@ -61,7 +65,7 @@ class Cell:
         inputs = self.refill()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             for logits, positions in inputs:
-                self.step.call(sampler, logits, positions)
+                next(self.steps).call(sampler, logits, positions)
             torch.accelerator.synchronize()
         return sum(event.self_device_time_total for event in profile.key_averages()) / INPUTS
 
@@ -71,7 +75,7 @@ class Cell:
             logits, **self.settings, seed=range(len(logits)), step=positions + 1, order="sglang",
             backend="reference",
         )  # fmt: skip
-        return int((self.step.call(sampler, logits, positions)[0] != due.tokens).sum())
+        return int((next(self.steps).call(sampler, logits, positions)[0] != due.tokens).sum())
 
 
 def main() -> None:
