@@ -60,7 +60,7 @@ if __name__ == "__main__":
         if "ptx" in code:
             text, binary, found = code["ptx"], code["cubin"], r"\.target (sm_\d+)"
         else:
-            text, binary, found = code["amdgcn"], code["hsaco"], r"amdhsa-+(gfx\w+)"
+            text, binary, found = code["amdgcn"], code["hsaco"], r"amdgcn_target .*-(gfx\w+)"
         built[str(variant)] = {
             "kernel": variant.kernel,
             "target": re.search(found, text)[1],
