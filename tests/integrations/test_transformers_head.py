@@ -85,6 +85,9 @@ def _ban_in_place(logits):
         (lambda logits: (logits / 2).tanh() * 5, 0),
         (lambda logits: logits * 0.1 + logits, 0),
         (lambda logits: logits.half(), 0),
+        (lambda logits: logits[..., :200].reshape(-1).view(2, -1, 200), 0),
+        (lambda logits: torch.tensor(logits.tolist()), 0),
+        (lambda logits: torch.from_numpy(logits.numpy()), 0),
     ],
 )
 def test_any_other_change_to_the_logits_takes_the_plain_route(screened, change, steps):

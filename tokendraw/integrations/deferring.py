@@ -7,7 +7,7 @@ known by name: a slice, a scale or a soft cap goes to the head, and any other op
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -51,25 +51,39 @@ class Trace:
 class Deferred(Tensor):
     origin: Trace
     place: int  # in the chain
+    form: Tensor  # on the meta device, with the shape, strides and dtype of the values
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, trace: Trace, columns: int, dtype: torch.dtype) -> "Deferred":  # type: ignore[no-untyped-def]
-        shape, device = (*trace.hidden.shape[:-1], columns), trace.hidden.device
-        logits = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
-        logits.origin, logits.place = trace, len(trace.ops)
+    def __new__(cls, trace: Trace, form: Tensor) -> "Deferred":
+        logits = Tensor._make_wrapper_subclass(
+            cls, form.shape, form.stride(), form.storage_offset(),
+            dtype=form.dtype, device=trace.hidden.device,
+        )  # fmt: skip
+        logits.origin, logits.place, logits.form = trace, len(trace.ops), form
         return logits
+
+    # These three reach the values without an op.
+    def data_ptr(self) -> int:
+        return computed(self).data_ptr()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return computed(self).numpy(force=force)
+
+    def tolist(self) -> list[Any]:
+        return computed(self).tolist()
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         if (result := op.decompose(*args, **kwargs)) is not NotImplemented:  # in inference mode
             return result
-        if args and pending(args[0]) and (form := _follow(op.overloadpacket, *args, **kwargs)):
+        form = _follow(op.overloadpacket, *args, **kwargs) if args and pending(args[0]) else None
+        if form is not None:
             logits, *rest = args
             logits.origin.ops.append(lambda value: op(value, *rest, **kwargs))
             if op.overloadpacket not in _IN_PLACE:
-                return Deferred(logits.origin, *form)
+                return Deferred(logits.origin, form)
             logits.place += 1
             return logits
         args, kwargs = tree_map_only(Deferred, computed, (args, kwargs))
@@ -93,7 +107,8 @@ def defer(
     changed = torch.is_grad_enabled() or torch.is_autocast_enabled(weight.device.type)
     if changed or not plain or weight.dtype not in LOGITS_DTYPES:
         return compute()
-    return Deferred(Trace(weight, bias, hidden, dtype, compute), len(weight), dtype)
+    form = torch.empty(*hidden.shape[:-1], weight.shape[0], dtype=dtype, device="meta")
+    return Deferred(Trace(weight, bias, hidden, dtype, compute), form)
 
 
 def pending(logits: object) -> Trace | None:
@@ -117,31 +132,31 @@ def computed(logits: Tensor) -> Tensor:
     return trace.values[logits.place]
 
 
-def _follow(op: Any, logits: Deferred, *args: Any, **kwargs: Any) -> tuple[int, torch.dtype] | None:
-    """Note an op that a head can stand in for, and return its result's columns and dtype."""
-    trace, columns, dtype = logits.origin, logits.shape[-1], logits.dtype
+def _follow(op: Any, logits: Deferred, *args: Any, **kwargs: Any) -> Tensor | None:
+    """Note an op that a head can stand in for, and return the form of its result."""
+    trace, form, dtype = logits.origin, logits.form, logits.dtype
+    if op is _aten.alias:
+        return form
     if op in (_aten.slice, _aten.select) and args and not kwargs:
-        if args[0] % logits.ndim < logits.ndim - 1:
+        if args[0] % form.ndim < form.ndim - 1:
             trace.hidden = op(trace.hidden, *args)
-        elif op is _aten.slice and len(args) == 3 and args[1] in (0, None):
-            columns = len(range(columns)[: args[2]])
-        else:
-            return None
-    elif op is _aten._to_copy:
+        elif op is _aten.select or len(args) != 3 or args[1] not in (0, None):
+            return None  # only the last columns may be dropped
+        return cast(Tensor, op(form, *args))
+    if op is _aten._to_copy:
         dtype, device = kwargs.get("dtype") or dtype, kwargs.get("device") or logits.device
         if dtype not in (logits.dtype, torch.float32) or device != logits.device:
             return None
-    elif op is not _aten.alias:
-        if dtype != trace.dtype or kwargs:  # a head rounds each step to its own dtype
-            return None
-        if op in (_aten.tanh, _aten.tanh_):
-            trace.factors.append(_TANH)
-        elif op in (_aten.mul, _aten.mul_, _aten.div, _aten.div_) and _is_factor(args[0]):
-            factor = float(args[0]) if op in (_aten.mul, _aten.mul_) else 1 / args[0]
-            trace.factors += [factor] * (factor != 1)
-        else:
-            return None
-    return columns, dtype
+    elif dtype != trace.dtype or kwargs:  # a head rounds each step to its own dtype
+        return None
+    elif op in (_aten.tanh, _aten.tanh_):
+        trace.factors.append(_TANH)
+    elif op in (_aten.mul, _aten.mul_, _aten.div, _aten.div_) and _is_factor(args[0]):
+        factor = float(args[0]) if op in (_aten.mul, _aten.mul_) else 1 / args[0]
+        trace.factors += [factor] * (factor != 1)
+    else:
+        return None
+    return torch.empty(form.shape, dtype=dtype, device="meta")
 
 
 def _is_factor(value: object) -> bool:
