@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import tempfile
+from functools import partial
 from types import SimpleNamespace
 
 os.environ.update(
@@ -74,6 +75,34 @@ def count_assisted_steps(worker, always):
     count, sampler.always_assisted = len(sampler.edited), always
     sampler.edited.clear()
     return count
+
+
+def screen_any_head():
+    """This model's is too small to be screened by default. Returns each screened step's rows."""
+    from tokendraw.heads.head import RoutingHead
+    from tokendraw.integrations import screening
+
+    os.environ["TOKENDRAW_VLLM_SCREEN"] = "1"
+    screening.create_head = partial(screening.create_head, screened_rows=screening.MOST_ROWS)
+    screened, fill = [], RoutingHead._fill_screened
+    RoutingHead._fill_screened = lambda *args: screened.append(len(args[1])) or fill(*args)
+    return screened
+
+
+def check_weight_update(llm):
+    """vLLM's own update of a single weight, which is not one that a head watches."""
+
+    def first_token():
+        params = vllm_params({"temperature": 0, "max_tokens": 1})
+        return llm.generate({"prompt_token_ids": [5]}, params)[0].outputs[0].token_ids[0]
+
+    weight, due = TABLE.T / 16, int(TABLE[5, 10:60].argmin()) + 10
+    assert first_token() != due
+    weight[due, 5] = 9
+    weights = [("lm_head.weight", weight)]
+    llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
+    assert first_token() == due
+    print("ok: an update of the weights", flush=True)
 
 
 def check_logprobs(found, step, due, settings):
@@ -160,6 +189,10 @@ def check_engine(llm, args):
     check("together", requests)
     check("in reverse order, and preempted", requests[::-1], preempt_at=7)
     assert metric("num_preemptions") > 0
+    if args.screen:  # a step is screened only if none of its requests has an edit or a report
+        plain = {"seed", "temperature", "top_k", "top_p", "min_p"}
+        bare = [(prompt, {n: own[n] for n in plain & own.keys()}) for prompt, own in requests]
+        check("screened", bare, preempt_at=7)
     for request in requests[1:6:4]:
         check("alone", [request])
     if args.runner == "v2":
@@ -223,13 +256,14 @@ def main():
     parser.add_argument("--dtype", default="bfloat16" if ON_GPU else "float16")
     parser.add_argument("--workers", type=int, default=1, help="tensor_parallel_size")
     parser.add_argument("--options", type=json.loads, default={}, help="JSON, for vllm.LLM")
-    for flag in ("processed", "logits", "drafts", "masks", "watermark"):
+    for flag in ("processed", "logits", "drafts", "masks", "watermark", "screen"):
         parser.add_argument(f"--{flag}", action="store_true")
     args = parser.parse_args()
     args.mode = ("processed_" if args.processed else "raw_") + (
         "logits" if args.logits else "logprobs"
     )
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(args.runner == "v2"))
+    screened = screen_any_head() if args.screen else None
     import vllm
 
     args.named_with_drafts = vllm.__version_tuple__ >= (0, 34)  # earlier ones drop named ids then
@@ -247,7 +281,13 @@ def main():
             sys.modules["vllm.v1.sample.ops.topk_topp_sampler"].HAS_TRITON = False
         if args.drafts and args.runner == "v2" and not ON_GPU:
             llm.collective_rpc(draft_the_likeliest)
+        if args.screen:
+            screened.clear()
         check_engine(llm, args)
+        if args.screen:
+            assert len(screened) > 50 and max(screened) > 1, screened
+            print(f"ok: {len(screened)} steps were screened", flush=True)
+            check_weight_update(llm)
     print(f"passed on vLLM {vllm.__version__}:", *sys.argv[1:])
 
 

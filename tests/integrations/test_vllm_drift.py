@@ -9,7 +9,8 @@ import pytest
 from engine_sources import RELEASES, SGLANG, copy_of, edit, gaudi_source, vllm_source
 
 from tokendraw.cli import main
-from tokendraw.integrations.vllm import find_drift
+from tokendraw.integrations.seams import check_seams
+from tokendraw.integrations.vllm import find_drift, v2_seams
 
 V1_RUNNER, V1_SAMPLER = "v1/worker/gpu_model_runner.py", "v1/sample/sampler.py"
 V2_SAMPLER, V2_STATES = "v1/worker/gpu/sample/sampler.py", "v1/worker/gpu/sample/states.py"
@@ -59,6 +60,11 @@ def test_the_doctor_accepts_each_release_and_lists_its_runners(capsys, release):
     assert find_drift(vllm_source(release)) == []
     status, runners = doctor(capsys, "--source", vllm_source(release))
     assert status != 2 and runners == RELEASES[release]
+
+
+@pytest.mark.parametrize("release", ["0.32.0", "0.33.0", "0.34.0", "0.35.0"])
+def test_the_screens_seams_hold(release):
+    assert check_seams(v2_seams.SCREEN, {"vllm": vllm_source(release)}) == []
 
 
 def test_comments_and_layout_are_not_drift(tmp_path):

@@ -56,6 +56,11 @@ class KeptHead:
             self._form, self._made_for, self._version = form, made_for, version
             return self._head if rows <= self._head.screened_rows else None
 
+    def expire(self) -> None:
+        """The weight changes in a way that torch may not count. The next use copies it again."""
+        with self._lock:
+            self._version = None
+
     def sample(
         self,
         sampler: Sampler,

@@ -6,8 +6,7 @@ from typing import Any
 
 from ..seams import DriftError
 from .coverage import Source
-
-SWITCH = "TOKENDRAW_VLLM"
+from .switches import SCREEN_SWITCH, SWITCH, is_on
 
 
 def guard_workers(source: Source, module: Any) -> None:
@@ -38,6 +37,10 @@ def _check_runner(source: Source, worker: Any) -> None:
             drafts = worker.vllm_config.speculative_config is not None
             if drafts and (reason := source.draft_refusal(runner)):
                 raise _refusal(kind, f"speculative decoding is on, and {reason}")
+            if is_on(SCREEN_SWITCH):
+                from .v2_head import admit_worker
+
+                admit_worker(source, runner, worker)
             return
     raise _refusal(kind, "it has a sampler of its own")
 

@@ -11,7 +11,8 @@ from ..loading import why_not_loaded
 from ..seams import DriftError, installed_source
 from .coverage import Runner, Source
 from .forecast import why_refused
-from .guard import SWITCH, guard_workers
+from .guard import guard_workers
+from .switches import SWITCH, is_on
 
 
 def register() -> None:
@@ -20,7 +21,7 @@ def register() -> None:
     `DriftError` stops the engine: here, if the plugin covers none of the runners that it might
     use, and otherwise as a worker starts, if that has a runner which the plugin does not cover.
     """
-    if _switched_on():
+    if is_on(SWITCH):
         _install()
 
 
@@ -36,17 +37,10 @@ def why_inactive() -> str | None:
     allowed = os.environ["VLLM_PLUGINS"].split(",") if "VLLM_PLUGINS" in os.environ else None
     if reason := why_not_loaded("vLLM", "vllm.general_plugins", "VLLM_PLUGINS", allowed):
         return reason
-    if not _switched_on():
+    if not is_on(SWITCH):
         return f"it is switched off; set {SWITCH}=1"
     source = Source()
     return _why_unfit(source) or why_refused(source)
-
-
-def _switched_on() -> bool:
-    value = os.environ.get(SWITCH, "").strip()
-    if value not in ("", "0", "1"):
-        raise ValueError(f"{SWITCH}={value!r} must be 1 or 0")
-    return value == "1"
 
 
 def _why_unfit(source: Source) -> str | None:

@@ -20,6 +20,7 @@ from vllm.v1.worker.gpu.sample.penalties import PenaltiesState
 
 from ... import BackendError, SamplerConfig
 from ...interface.limits import MAX_HISTORY, MAX_LOGPROBS
+from ..deferring import computed
 from .drawing import logger
 from .v2_assisted import AssistedSampler
 from .v2_requests import Arrival, Requests
@@ -35,6 +36,7 @@ class TokendrawSampler(AssistedSampler):
     def __init__(self, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(vllm_config, *args, **kwargs)
         self.always_assisted = False
+        self.screened_rows: int | None = None  # set as the head is made
         self._tokens: Sequence[int] = ()
         self._editors: list[object] = []
         # Neither the request's tokens nor which editors took it on reach `add_request`.
@@ -46,6 +48,16 @@ class TokendrawSampler(AssistedSampler):
         """Compile, and take all the memory that is kept from step to step."""
         super().prepare()
         _ = self._own
+
+    @property
+    def step(self) -> Step | None:
+        return self._own and self._own[1]
+
+    def may_screen(self, input_batch: Any) -> bool:
+        """Other steps are spared the cost of deferring their logits."""
+        if self._own is None or input_batch.logits_indices.shape[0] > (self.screened_rows or 0):
+            return False
+        return not self._own[0].needs(input_batch.idx_mapping_np).featured
 
     def add_request(self, req_idx: int, sampling_params: Any) -> None:
         self._editors.clear()
@@ -73,7 +85,7 @@ class TokendrawSampler(AssistedSampler):
     ) -> SamplerOutput:
         """One step. `verifier` is vLLM's rejection sampler, if the batch has drafts."""
         if self._own is None:
-            return assisted(logits, input_batch)
+            return assisted(computed(logits), input_batch)
         requests, step = self._own
         needs = requests.needs(input_batch.idx_mapping_np)
         ours = step.fits(logits) and not self.always_assisted
@@ -81,7 +93,7 @@ class TokendrawSampler(AssistedSampler):
             lengths = _lengths(input_batch)
             ours = bool(((needs.lengths[0] <= lengths) & (lengths <= needs.lengths[1])).all())
         if not ours:
-            return assisted(logits, input_batch)
+            return assisted(computed(logits), input_batch)
         prefill_lens, verifies = self.req_states.prefill_len.gpu, verifier is not None
         outputs = step(logits, input_batch, prefill_lens, needs, verifies, invalid_drafts)
         return self._as_vllm_output(outputs, logits, input_batch, verifier)

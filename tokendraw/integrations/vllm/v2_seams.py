@@ -120,3 +120,14 @@ V2 = (
         digests="bcf39616",
     ),
 )
+
+WEIGHT_UPDATES = "reload_weights", "update_weights", "finish_weight_update"
+SCREEN = (  # what only the screen relies on
+    Seam(
+        f"{_RUNNER}.sample", "the logits may have another use", digests="58fef9f5 49e3c7e0 609327f2"
+    ),
+    *(
+        Seam(f"vllm/v1/worker/gpu_worker.py:Worker.{name}", "weights are updated in another way")
+        for name in WEIGHT_UPDATES
+    ),
+)

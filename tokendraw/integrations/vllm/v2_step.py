@@ -8,7 +8,9 @@ import torch
 import triton
 from torch import Tensor
 
-from ... import Batch, Drafts, SamplerConfig, SampleResult, SamplingMasks, create_sampler
+from ... import Batch, Drafts, Head, SamplerConfig, SampleResult, SamplingMasks, create_sampler
+from ..deferring import computed
+from ..screening import MOST_ROWS, KeptHead
 from .v2_kernels import Launcher, accept_drafts, lay_out_rows, list_logprobs
 from .v2_requests import Needs
 
@@ -37,6 +39,8 @@ class Step:
         ]
         for sampler in self._samplers:
             sampler.warmup()
+        self.head = KeptHead()
+        self._head_config = replace(self._samplers[0].config, max_rows=MOST_ROWS)
         drafts = config.max_drafts if "speculation" in config.features else 0
         self._widths = drafts, triton.next_power_of_2(drafts + 1)
         self._layout = settings.slots.new_zeros(4, config.max_rows)
@@ -51,6 +55,9 @@ class Step:
     def fits(self, logits: Tensor) -> bool:
         """A model may give other logits than its config says."""
         return logits.shape[1] == self._config.vocab_size and logits.dtype in self._config.dtypes
+
+    def find_head(self, logits: Tensor) -> Head | None:
+        return self.head.find(logits, self._head_config) if self.fits(logits) else None
 
     def __call__(
         self,
@@ -74,7 +81,9 @@ class Step:
         )  # fmt: skip
         featured = needs.featured or self._result.masks is not None
         batch, result = self._views(rows, featured)
-        self._samplers[featured].sample(logits, batch, out=result)
+        logits = computed(logits) if featured else logits  # its config has logprobs
+        sampler = self._samplers[featured]
+        self.head.sample(sampler, logits, batch, out=result, config=self._head_config)
 
         width = self._widths[0] + 1 if verifies else 1
         sampled = layout.new_empty(requests, width)
