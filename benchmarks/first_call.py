@@ -48,15 +48,17 @@ tokendraw.create_sampler(logits.device, config).warmup()
 
 def in_turns(calls: dict[str, Call], rounds: int, each: int = 64) -> dict[str, float]:
     """Median microseconds a call. On a GPU, only tokendraw's calls wait for the device."""
+    # On the CPU one thread draws a row, and its own clock leaves out other programs.
+    clock = time.perf_counter if torch.cuda.is_initialized() else time.thread_time
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds + 1):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = clock()
             for _ in range(each):
                 call()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            times[name].append((time.perf_counter() - start) * 1e6 / each)
+            times[name].append((clock() - start) * 1e6 / each)
     return {name: statistics.median(found[1:]) for name, found in times.items()}
 
 
