@@ -4,7 +4,9 @@ numba optimises each function with all that it calls, and makes machine code of 
 function stays LLVM IR, and only the entry point that it is linked into goes through LLVM.
 """
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any
@@ -121,6 +123,19 @@ class _Cache(FunctionCache):
         return self._load_overload(signature, context)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes millions of objects, and each full collection walks all of torch's too."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collections()
 def entry_point(
     decorator: Any, function: Callable[..., Any], signature: Any, **options: Any
 ) -> Any:
