@@ -150,6 +150,16 @@ def test_a_write_that_torch_does_not_count_still_gives_the_new_weights_tokens(sc
     assert torch.equal(after, generate(enable(model))) and not torch.equal(after, before)
 
 
+def test_a_weight_that_was_mapped_from_a_file_at_an_odd_offset_is_screened(screened):
+    model = build()
+    weight, due = model.lm_head.weight, generate(enable(model))
+    file = bytearray(b"?" + weight.detach().numpy().tobytes())
+    weight.data = mapped = torch.frombuffer(file, dtype=weight.dtype, offset=1).view_as(weight)
+    assert torch.equal(generate(enable(model, screen=True)), due) and len(screened) == STEPS
+    weight.data = mapped  # too late to be moved
+    assert torch.equal(generate(model), due) and len(screened) == STEPS
+
+
 def test_a_screening_model_can_be_pickled_and_disabled(screened):
     model = enable(build(), screen=True)
     assert torch.equal(generate(model), generate(pickle.loads(pickle.dumps(model))))

@@ -102,6 +102,7 @@ def defer(
     plain = all(
         type(tensor) in (Tensor, nn.Parameter)
         and (tensor.dtype, tensor.device) == (weight.dtype, weight.device)
+        and not is_misaligned(tensor)
         for tensor in tensors
     )
     changed = torch.is_grad_enabled() or torch.is_autocast_enabled(weight.device.type)
@@ -109,6 +110,11 @@ def defer(
         return compute()
     form = torch.empty(*hidden.shape[:-1], weight.shape[0], dtype=dtype, device="meta")
     return Deferred(Trace(weight, bias, hidden, dtype, compute), form)
+
+
+def is_misaligned(tensor: Tensor) -> bool:
+    """As a weight is that was mapped from an older safetensors file, such as GPT-2's."""
+    return tensor.is_cpu and tensor.data_ptr() % tensor.itemsize != 0
 
 
 def pending(logits: object) -> Trace | None:

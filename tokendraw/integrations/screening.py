@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .. import Batch, Head, Sampler, SamplerConfig, SampleResult, create_head
 from ..interface.quantised import can_screen
-from .deferring import computed, defer, pending
+from .deferring import computed, defer, is_misaligned, pending
 
 MOST_ROWS = 64  # no backend gains on a larger batch, so none is worth a copy of the weight
 _thread = threading.local()
@@ -99,7 +99,13 @@ def prepare_layer(layer: nn.Module | None) -> bool:
     if type(layer) is not nn.Linear:
         return False
     forward = vars(layer).setdefault("forward", partial(_forward, layer))
-    return getattr(forward, "func", None) is _forward
+    if getattr(forward, "func", None) is not _forward:
+        return False
+    for parameter in layer.parameters():
+        if type(parameter) is nn.Parameter and is_misaligned(parameter):
+            with torch.inference_mode(parameter.is_inference()):
+                parameter.data = parameter.data.clone()
+    return True
 
 
 def restore_layer(layer: nn.Module | None) -> None:
