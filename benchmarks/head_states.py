@@ -9,7 +9,7 @@ import torch
 from model_logits import PROMPTS
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-410m", "openai-community/gpt2"]
 SAMPLES, STEPS = 2, 64  # for each prompt
 
 
