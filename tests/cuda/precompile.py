@@ -33,8 +33,9 @@ def of_the_suite():
 
 
 def of_these_tests():
-    configs = [*setups(vocab_size=VOCAB), *map(config, FEATURES)]
-    found = [variant for own in configs for variant in variants(own).values()]
+    found = [variant for name in FEATURES for variant in variants(config(name)).values()]
+    for own in setups(vocab_size=VOCAB):
+        found += [v for v in variants(own).values() if v.spec.aligned or v.kernel != "draw"]
     for route in CASES:
         own = config_for(route)
         for closed in {0, int(route & SHORTCUTS)}:
