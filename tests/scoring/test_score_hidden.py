@@ -68,6 +68,14 @@ def test_the_result_is_that_of_score_however_the_rows_are_cut(monkeypatch, form)
         torch.testing.assert_close(results(function, leaves, tokens, **options), due)
 
 
+def test_narrow_lists_for_every_token_are_read_as_they_stand(monkeypatch):
+    leaves, tokens = problem((3,))[0], torch.tensor([5, -100, 9])
+    masks = MaskLists.from_lists([[[7, 5, 2], [1], [9, 0]]]).to("cpu")
+    due = results(through_logits, leaves, tokens, masks=masks)
+    monkeypatch.setattr(supports, "upload", lambda *_: pytest.fail("it sent a plan to the device"))
+    torch.testing.assert_close(results(ours, leaves, tokens, masks=masks), due)
+
+
 def test_float64_passes_a_numerical_check_of_the_gradients():
     leaves, tokens, kept = problem((6,), torch.float64)
     options = {"masks": MaskLists.from_dense(kept), "soft_cap": 2.0, "logit_scale": 1.5}

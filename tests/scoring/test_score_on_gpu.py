@@ -65,6 +65,14 @@ def test_inductor_changes_no_bit(problem):
     assert all(map(torch.equal, found, results(ours, *arguments)))
 
 
+def test_a_launch_is_repeated_only_for_tensors_of_the_same_dtype_and_alignment():
+    tokens = torch.arange(4, device="cuda")
+    for dtype, first in [(torch.bfloat16, 0), (torch.bfloat16, 1), (torch.float16, 0)] * 2:
+        logits = torch.randn(4, 4112, device="cuda", dtype=dtype)[:, first : first + 4096]
+        due = logits.float().log_softmax(1).diagonal()
+        torch.testing.assert_close(score(logits, tokens), due)
+
+
 def test_score_can_be_captured_in_a_graph():
     logits, tokens = torch.randn(4, 3000, device="cuda"), torch.arange(4, device="cuda")
     masks = masks_from_logits(logits.where(torch.arange(3000, device="cuda") < 9, -torch.inf))

@@ -1,5 +1,6 @@
 """Joins the passes to autograd. To a compiler each is one opaque operator."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,16 +19,14 @@ _INPUTS = len(Inputs._fields)
 
 
 def _forward(inputs: list[Any], *options: Any) -> list[Tensor]:
-    return passes.forward(Inputs(*inputs), Options(*options))
-
-
-def _forward_apart(inputs: list[Any], *options: Any) -> list[Tensor]:
     """An operator's result may not be one of its inputs, as the picks can be."""
-    logprobs, entropy, summary, picks, *rest = _forward(inputs, *options)
+    logprobs, entropy, summary, picks, *rest = passes.forward(Inputs(*inputs), Options(*options))[0]
     return [logprobs, entropy, summary, picks.clone(), *rest]
 
 
-def _backward(tensors: list[Any], needed: list[bool], *options: Any) -> list[Tensor]:
+def _backward(
+    tensors: list[Any], needed: list[bool], *options: Any, plan: passes.Plan | None = None
+) -> list[Tensor]:
     inputs, found = Inputs(*tensors[:_INPUTS]), Found(*tensors[_INPUTS:-2])
     to_logprobs, to_entropy = (
         x if x is None else readable("a gradient", x).contiguous() for x in tensors[-2:]
@@ -35,12 +34,12 @@ def _backward(tensors: list[Any], needed: list[bool], *options: Any) -> list[Ten
     upstream = Upstream(
         torch.zeros_like(found.picked) if to_logprobs is None else to_logprobs, to_entropy
     )
-    return passes.backward(inputs, Options(*options), found, upstream, needed)
+    return passes.backward(inputs, Options(*options), found, upstream, needed, plan)
 
 
 _forward_operator = torch.library.custom_op(
     "tokendraw::score",
-    _forward_apart,
+    _forward,
     mutates_args=(),
     schema=f"(Tensor?[] inputs, {_OPTIONS}) -> Tensor[]",
 )
@@ -68,10 +67,11 @@ class Score(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, options: Options, *inputs: Any) -> tuple[Tensor, ...]:
+        ctx.plan = None
         if _is_traced(inputs[0]):
             found = _forward_operator(list(inputs), *options)
         else:
-            found = _forward(list(inputs), *options)
+            found, ctx.plan = passes.forward(Inputs(*inputs), options)
             ctx.set_materialize_grads(False)
         ctx.options = options
         ctx.save_for_backward(*inputs, *found[2:])
@@ -82,7 +82,7 @@ class Score(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         saved, needed = ctx.saved_tensors, list(ctx.needs_input_grad[1:4])
-        run = _backward_operator if _is_traced(saved[0]) else _backward
+        run = _backward_operator if _is_traced(saved[0]) else partial(_backward, plan=ctx.plan)
         found = iter(run([*saved, *upstream[:2]], needed, *ctx.options))
         return None, *[next(found) if need else None for need in needed], *[None] * (_INPUTS - 3)
 

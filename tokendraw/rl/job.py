@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
     wanted: Tensor  # int64 [rows, 1 + named]: the token, and then the named ids
     temperatures: Tensor
     spans: Tensor | None  # of `MaskLists`, on the host: the lists' starts, sizes and highest ids
+    offsets: Tensor | None  # of `MaskLists` too, on the device
     ids: Tensor | None  # of either kind of masks, flat, and ascending within a row
     counts: Tensor | None  # of `SamplingMasks`
     packed: Tensor | None

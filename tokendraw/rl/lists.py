@@ -41,8 +41,8 @@ class MaskLists:
     tokens_per_request: np.ndarray
     unmasked: np.ndarray | None = None
 
-    # What `to` leaves for scoring: `Inputs.spans` and `Inputs.ids`.
-    _spans = _ids = None
+    # What `to` leaves for scoring: these fields of `Inputs`.
+    _spans = _offsets = _ids = None
 
     def __post_init__(self) -> None:
         for name in ("token_ids", "offsets", "tokens_per_request"):
@@ -175,9 +175,8 @@ class MaskLists:
         spans[2, sizes > 0] = ids[offsets[1:][sizes > 0] - 1]
         moved = copy.copy(self)
         with torch.inference_mode(False):  # a later call may save them for its backward pass
-            vars(moved).update(
-                _spans=torch.from_numpy(spans), _ids=torch.tensor(ids, device=device)
-            )
+            there = [torch.tensor(array, device=device) for array in (offsets, ids)]
+            vars(moved).update(_spans=torch.from_numpy(spans), _offsets=there[0], _ids=there[1])
         return moved
 
     def pad(self, positions: int | None = None, width: int | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,47 +21,64 @@ from .supports import Supports, scored_rows
 _TUNED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
-def forward(inputs: Inputs, options: Options) -> list[Tensor]:
-    """The picks' logprobs, the entropy, and the fields of `Found`."""
+class Plan(NamedTuple):
+    """Who computes, and by which route. Making it can take the host as long as a pass's kernels."""
+
+    operations: ScoreOperations
+    supports: Supports
+
+
+def forward(inputs: Inputs, options: Options) -> tuple[list[Tensor], Plan | None]:
+    """The picks' logprobs, the entropy, and the fields of `Found`; and a plan that may be kept."""
     if options.group is not None:
         check_same_tokens(inputs.wanted, options.group)
     scored = scored_rows(inputs, options.vocab_size)
     if not len(scored):
-        return blank(inputs, options)
-    source = _source(inputs, options, scored)
-    reading, kept_logits = source.read()
+        return blank(inputs, options), None
+    plan = _plan(inputs, options, scored)
+    reading, kept_logits = _source(inputs, options, plan).read()
     shaping = inputs.temperatures, options.scale, options.cap
-    logprobs, entropy = source.operations.finish(reading, *shaping, options.vocab_size)
+    logprobs, entropy = plan.operations.finish(reading, *shaping, options.vocab_size)
     if options.top:
         top, ids = logprobs[:, -options.top :], reading.picks[:, -options.top :]
         nothing = ~top.isfinite() | (ids < 0) | (inputs.wanted[:, :1] < 0)
         top.masked_fill_(nothing, -math.inf)
         ids.masked_fill_(nothing, -1)
-    return [logprobs, entropy, *reading, torch.from_numpy(scored), kept_logits]
+    found = [logprobs, entropy, *reading, torch.from_numpy(scored), kept_logits]
+    return found, plan if inputs.packed is None else None  # checkpointing must be able to free bits
 
 
 def backward(
-    inputs: Inputs, options: Options, found: Found, upstream: Upstream, needed: list[bool]
+    inputs: Inputs,
+    options: Options,
+    found: Found,
+    upstream: Upstream,
+    needed: list[bool],
+    plan: Plan | None,
 ) -> list[Tensor]:
     """The `needed` ones of the gradients of the source, the head and the bias."""
     if not found.scored.shape[0]:
         return [x.new_zeros(x.shape) for x in differentiated(inputs, needed)]
-    return _source(inputs, options, found.scored.numpy()).differentiate(found, upstream, needed)
+    plan = plan or _plan(inputs, options, found.scored.numpy())
+    return _source(inputs, options, plan).differentiate(found, upstream, needed)
 
 
 def differentiated(inputs: Inputs, needed: list[bool]) -> list[Tensor]:
     return [x for x, need in zip(inputs[:3], needed, strict=True) if need and x is not None]
 
 
-def _source(inputs: Inputs, options: Options, scored: np.ndarray) -> Head | Logits:
+def _plan(inputs: Inputs, options: Options, scored: np.ndarray) -> Plan:
+    return Plan(_operations(inputs, options.backend), Supports(inputs, scored, options.vocab_size))
+
+
+def _source(inputs: Inputs, options: Options, plan: Plan) -> Head | Logits:
     inputs = inputs._replace(
         source=readable("logits" if inputs.head is None else "hidden", inputs.source),
         head=None if inputs.head is None else readable("weight", inputs.head),
         bias=None if inputs.bias is None else readable("bias", inputs.bias),
     )
     kind = Logits if inputs.head is None else Head
-    supports = Supports(inputs, scored, options.vocab_size)
-    return kind(_operations(inputs, options.backend), inputs, options, supports)
+    return kind(plan.operations, inputs, options, plan.supports)
 
 
 def _operations(inputs: Inputs, name: str | None) -> ScoreOperations:

@@ -113,7 +113,7 @@ class Head(_Source):
         assert inputs.head is not None
         self._hidden, self._device = inputs.source.contiguous(), inputs.source.device
         self._ids = min(options.vocab_size - options.first_id, inputs.head.shape[0])
-        self._head = inputs.head[: self._ids].contiguous()
+        self._head = _first(inputs.head, self._ids).contiguous()
         self._bias = (
             None if inputs.bias is None else inputs.bias[: self._ids].to(self._hidden.dtype)
         )
@@ -123,7 +123,7 @@ class Head(_Source):
 
     def read(self) -> tuple[Reading, Tensor]:
         kept_logits = blank_kept_logits(self.inputs)
-        narrow = (self._read_narrow(run, kept_logits) for run in self.supports.narrow_runs())
+        narrow = (self._read_narrow(run, kept_logits) for run in self.supports.narrow_runs)
         return self._collect(chain(narrow, self._read_wide())), kept_logits
 
     def differentiate(self, found: Found, upstream: Upstream, needed: list[bool]) -> list[Tensor]:
@@ -134,7 +134,7 @@ class Head(_Source):
             head=head.new_empty(head.shape) if needed[1] else None,
             bias=found.picked.new_zeros(len(head)) if needed[2] else None,
         )
-        for run in self.supports.narrow_runs():
+        for run in self.supports.narrow_runs:
             self._differentiate_narrow(run, found, upstream, out)
             out.begun = True
         most = _MOST_ROWS // 2 if self.supports.is_masked(self._wide) else _MOST_ROWS
@@ -185,7 +185,7 @@ class Head(_Source):
         every = torch.arange(self._ids + 1, dtype=ids.dtype, device=self._device)
         by_id = Lists(owners, torch.searchsorted(ids, every)), factors.index_select(0, order)
         if out.head is not None:
-            operations.weighted_sums(hidden, dtype, *by_id, out.head[: self._ids], out.begun)
+            operations.weighted_sums(hidden, dtype, *by_id, _first(out.head, self._ids), out.begun)
         if out.bias is not None:
             ones = hidden.new_ones(len(hidden), 1)
             operations.weighted_sums(ones, dtype, *by_id, out.bias[: self._ids, None], True)
@@ -237,6 +237,10 @@ class Head(_Source):
         if rows[-1] - rows[0] == len(rows) - 1:
             return slice(int(rows[0]), int(rows[-1]) + 1)
         return upload(rows, self._device)
+
+
+def _first(tensor: Tensor, count: int) -> Tensor:
+    return tensor if tensor.shape[0] == count else tensor[:count]
 
 
 def _wide(tensor: Tensor) -> torch.dtype:

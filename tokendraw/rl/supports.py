@@ -1,6 +1,6 @@
 """Recorded masks of either form, as ids for the narrow rows and as bits for the rest."""
 
-from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +35,14 @@ class Supports:
     """
 
     def __init__(self, inputs: Inputs, scored: np.ndarray, vocab_size: int) -> None:
-        self._inputs, self._device, rows = inputs, inputs.wanted.device, len(scored)
+        self._ids, self._packed, self._has_lists = inputs.ids, inputs.packed, False
+        self._device, self._offsets, rows = inputs.wanted.device, None, len(scored)
         self._starts, self.sizes = np.zeros(rows, np.int64), np.full(rows, -1)
         if inputs.spans is not None:
-            starts, sizes, _ = inputs.spans.numpy()
+            (starts, sizes, _), self._has_lists = inputs.spans.numpy(), True
             listed = slice(None) if len(sizes) == rows else scored
             self._starts[listed], self.sizes[listed] = starts, sizes
+            self._offsets = inputs.offsets if scored.all() else None
         elif inputs.counts is not None and inputs.ids is not None:
             width, counts = len(inputs.ids) // rows, np.maximum(inputs.counts.cpu().numpy(), 0)
             self._starts = np.arange(rows) * width
@@ -48,26 +50,35 @@ class Supports:
         self.sizes[~scored] = 0
         self.wide = _is_wide(self.sizes, self._device, vocab_size)
 
-    def narrow_runs(self) -> Iterator[Run]:
-        sizes = self.sizes * ~self.wide
+    @cached_property
+    def narrow_runs(self) -> list[Run]:
+        ids, offsets, count = self._ids, self._offsets, len(self.sizes)
+        if ids is None or not (pairs := ids.shape[0]):
+            return []
+        fits = count <= _MOST_ROWS and pairs <= _MOST_PAIRS
+        if fits and offsets is not None and not self.wide.any():  # the lists serve as they stand
+            return [Run(slice(0, count), Lists(ids, offsets), int(self.sizes.max()), slice(pairs))]
+        sizes, found = self.sizes * ~self.wide, []
         bounds = _bounds(sizes)
         for rows in runs(bounds, _MOST_ROWS, _MOST_PAIRS):
             own = bounds[rows.start : rows.stop + 1]
             if own[-1] > own[0]:
                 lists = self._gather(rows, sizes[rows], own - own[0])
-                yield Run(rows, lists, int(sizes[rows].max()), slice(int(own[0]), int(own[-1])))
+                saved = slice(int(own[0]), int(own[-1]))
+                found.append(Run(rows, lists, int(sizes[rows].max()), saved))
+        return found
 
     def is_masked(self, rows: slice | np.ndarray) -> bool:
         """Whether `bits` would give any."""
-        listed = self._inputs.spans is not None and bool((self.sizes[rows] >= 0).any())
-        return listed or self._inputs.packed is not None
+        listed = self._has_lists and bool((self.sizes[rows] >= 0).any())
+        return listed or self._packed is not None
 
     def bits(self, rows: slice | np.ndarray, first_id: int, columns: int) -> Tensor | None:
         """`Tile.kept` for these rows, and for the ids from `first_id` on."""
         if not self.is_masked(rows):
             return None
         size = -(-columns // 8)
-        if (packed := self._inputs.packed) is not None:
+        if (packed := self._packed) is not None:
             index = rows if isinstance(rows, slice) else upload(rows, self._device)
             kept = packed[:, first_id // 8 :][:, : size + 1][index]
             if shift := first_id % 8:
@@ -86,7 +97,7 @@ class Supports:
         return kept
 
     def _gather(self, rows: slice | np.ndarray, sizes: np.ndarray, bounds: np.ndarray) -> Lists:
-        ids, starts, count = self._inputs.ids, upload(bounds, self._device), int(bounds[-1])
+        ids, starts, count = self._ids, upload(bounds, self._device), int(bounds[-1])
         assert ids is not None
         listed = sizes > 0
         moves = (self._starts[rows] - bounds[:-1])[listed]

@@ -1,1 +1,1 @@
-"""Triton kernels for `score` and `score_hidden`. Triton itself launches and caches them."""
+"""Triton kernels for `score` and `score_hidden`. Triton itself compiles and caches them."""

@@ -15,6 +15,10 @@ from .rows import PICKS
 
 _DTYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
 _NARROW = 2048  # one warp takes a row of up to this many logits, or a list
+_MOST_KEYS = 4096
+
+# By all that Triton could specialize on: the scalars, and the tensors' dtypes and alignment.
+_compiled: dict[tuple[Any, ...], Any] = {}
 
 
 @dataclass
@@ -22,9 +26,9 @@ class Tuning:
     """Chosen on an H200, at a width of 4,096."""
 
     softmax: tuple[int, int] = (512, 8)  # lanes, warps
-    dots: tuple[int, int, int] = (2, 2048, 4)  # pairs, block, warps
+    dots: tuple[int, int, int] = (2, 4096, 4)  # pairs, block, warps
     dot_shares: int = 4
-    sums: tuple[int, int, int] = (4, 1024, 4)
+    sums: tuple[int, int, int] = (4, 1024, 1)
     long_sums: tuple[int, int, int] = (32, 256, 1)
     longest: int = 128
 
@@ -95,9 +99,21 @@ class CudaScoring:
 
 
 def _launch(kernel: Any, grid: tuple[int, ...], warps: int, *arguments: Any) -> None:
-    if grid[0] > 0:
-        with torch.cuda.device(arguments[0].get_device()):  # Triton takes the current one
-            kernel[grid](*arguments, num_warps=warps)
+    """Triton's dispatch outlasts most of these kernels, so arguments like earlier ones skip it."""
+    if not grid[0]:
+        return
+    index = arguments[0].get_device()
+    if index >= 0 and index != torch.cuda.current_device():  # Triton takes the current one
+        with torch.cuda.device(index):
+            return _launch(kernel, grid, warps, *arguments)
+    values = [x.data_ptr() if isinstance(x, Tensor) else x for x in arguments]
+    kinds = [x if x is y else (x.dtype, y % 16) for x, y in zip(arguments, values, strict=True)]
+    if compiled := _compiled.get(key := (kernel.fn, index, warps, *kinds)):
+        compiled[(*grid, 1, 1)[:3]](*values)  # it would check a tensor with the driver, slowly
+        return
+    if len(_compiled) >= _MOST_KEYS:
+        _compiled.clear()
+    _compiled[key] = kernel[grid](*arguments, num_warps=warps)  # None under the interpreter
 
 
 def _fit(block: int, width: int) -> int:
