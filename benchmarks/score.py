@@ -1,6 +1,6 @@
 """Time `score` and `score_hidden`, forward and back, against other ways to the same numbers.
 
-    python benchmarks/score.py MASKS.npz [--cases top-k top-p none logits memory] [--rounds 5]
+    python benchmarks/score.py MASKS.npz [--cases top-k top-p none ...] [--rounds 5]
 
 MASKS.npz comes from benchmarks/model_masks.py. The head and the hidden states are random. The
 contestants take turns, and each one's results are compared with tokendraw's.
@@ -147,7 +147,7 @@ def logits_runs(problem):
 
 
 def extras(problem, rounds):
-    """What the further results cost. The entropy and the top logprobs are in the loss."""
+    """What further results cost, with all of them in the loss; padding; and masks in `score`."""
 
     def everything(*arguments, **options):
         scores = tokendraw.score_hidden(*arguments, entropy=True, rank=True, top=20, **options)
@@ -160,6 +160,10 @@ def extras(problem, rounds):
         )
         race(case, {"with entropy, rank, top 20": run}, rounds)
     tokens, lists = problem.masks("top-k")
+    padded = tokens.where(torch.arange(len(tokens), device=DEVICE) % 128 < 96, -100)
+    masks = lists[padded >= 0].to(DEVICE)
+    run = step(tokendraw.score_hidden, (problem.hidden, problem.weight), padded, masks=masks)
+    race("top-k", {"with a quarter as padding": run}, rounds)
     leaves = [(problem.hidden @ problem.weight.T).detach().requires_grad_()]
     run = step(tokendraw.score, leaves, tokens, masks=lists.to(DEVICE))
     race("top-k", {"score": run}, rounds)

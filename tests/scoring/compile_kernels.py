@@ -33,6 +33,7 @@ def launch_each():
         operations.summarize(tile, extra, None if tile.lists else extra)
         operations.finish(reading, reals, tile.scale, tile.cap, 4096)
         operations.differentiate(tile, reading, reals, extra, tile.logits)
+    operations.pack(lists, 0, 4096, kept)
     operations.kept_logits(logits, logits, lists)
     operations.weighted_sums(logits, logits.dtype, lists, lists.ids.float(), logits, False)
 

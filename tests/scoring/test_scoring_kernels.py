@@ -4,11 +4,15 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tokendraw.backends.portable.scoring import TorchScoring
 from tokendraw.interface.scoring import Lists
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def test_the_triton_kernels_compile_with_wide_loads_and_no_atomics(fresh_python):
@@ -24,13 +28,27 @@ def test_long_runs_and_short_ones_are_each_summed_once(add):
     pytest.importorskip("triton")
     from tokendraw.backends.cuda.scoring.operations import TUNING, CudaScoring
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     sizes = torch.tensor(
-        [0, TUNING.longest + 1, 0, TUNING.longest, 2 * TUNING.longest], device=device
+        [0, TUNING.longest + 1, 0, TUNING.longest, 2 * TUNING.longest], device=DEVICE
     )
-    table, starts = torch.randn(9, 5, device=device), sizes.cumsum(0)
-    ids = torch.randint(-1, 10, (int(starts[-1]),), device=device).int()
-    outs = torch.ones(2, 4, 5, device=device)
+    table, starts = torch.randn(9, 5, device=DEVICE), sizes.cumsum(0)
+    ids = torch.randint(-1, 10, (int(starts[-1]),), device=DEVICE).int()
+    outs = torch.ones(2, 4, 5, device=DEVICE)
     for operations, out in zip((CudaScoring(), TorchScoring()), outs, strict=True):
         operations.weighted_sums(table, table.dtype, Lists(ids, starts), ids.cos(), out, add)
     torch.testing.assert_close(*outs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("first_id", "columns"), [(0, 1500), (101, 803)])
+def test_lists_are_packed_as_numpy_packs_them_from_any_first_id(first_id, columns):
+    pytest.importorskip("triton")
+    from tokendraw.backends.cuda.scoring.operations import CudaScoring
+
+    kept = torch.rand(4, 1500) < torch.tensor([[1], [0], [0.02], [0.6]])
+    due = np.packbits(kept[:, first_id : first_id + columns].numpy(), 1, bitorder="little")
+    kept = kept.to(DEVICE)
+    lists = Lists(kept.nonzero()[:, 1].int(), F.pad(kept.sum(1).cumsum(0), (1, 0)))
+    for operations in (CudaScoring(), TorchScoring()):
+        out = kept.new_zeros(due.shape, dtype=torch.uint8)
+        operations.pack(lists, first_id, columns, out)
+        assert out.tolist() == due.tolist()

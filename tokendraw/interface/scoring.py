@@ -73,6 +73,9 @@ class ScoreOperations(Protocol):
     Tensors are on one device, and are contiguous where nothing else is said.
     """
 
+    def pack(self, lists: Lists, first_id: int, columns: int, out: Tensor) -> None:
+        """Set the bits of ascending lists in `out`, a `Tile.kept` that is 0 in their rows."""
+
     def pick(self, tile: Tile, ids: Tensor) -> Tensor:
         """float32 [rows, picks]: the logits of any int64 ids [rows, picks]."""
 

@@ -49,6 +49,9 @@ class _Source:
         (temperatures,) = self._of(rows, self.inputs.temperatures)
         return Tile(logits, temperatures, self.options.scale, self.options.cap, **layout)
 
+    def _bits(self, rows: slice | np.ndarray, first_id: int, columns: int) -> Tensor | None:
+        return self.supports.bits(self.operations, rows, first_id, columns)
+
     def _read(self, tile: Tile, rows: Rows) -> tuple[Rows, Reading]:
         (wanted,) = self._of(rows, self.inputs.wanted)
         return rows, read_tile(self.operations, tile, wanted, self.options)
@@ -100,7 +103,7 @@ class Logits(_Source):
         for matrix in _matrices(self.inputs.source[..., :vocab_size]):
             for logits in matrix.split(_MOST_ROWS):
                 rows = slice(first, first := first + len(logits))
-                yield rows, self._tile(logits, rows, kept=self.supports.bits(rows, 0, vocab_size))
+                yield rows, self._tile(logits, rows, kept=self._bits(rows, 0, vocab_size))
 
 
 class Head(_Source):
@@ -198,7 +201,7 @@ class Head(_Source):
         parts = _even_parts(self._wide, most // 128 * 128 or most)
         space = self._hidden.new_empty(len(parts[0]), _aligned(self._ids, 64))[:, : self._ids]
         for rows in parts:
-            index, kept = self._index(rows), self.supports.bits(rows, first_id, self._ids)
+            index, kept = self._index(rows), self._bits(rows, first_id, self._ids)
             logits = _project(self._hidden[index], head, self._bias, space[: len(rows)])
             yield self._read(self._tile(logits, index, first_id=first_id, kept=kept), index)
 
@@ -207,7 +210,7 @@ class Head(_Source):
     ) -> None:
         """Tiles hold many rows and few ids here, so that no float32 copy of the head is summed."""
         index, first_id = self._index(rows), self.options.first_id
-        kept, hidden = self.supports.bits(rows, first_id, self._ids), self._hidden[index]
+        kept, hidden = self._bits(rows, first_id, self._ids), self._hidden[index]
         slopes = self._slopes(index, found, upstream)
         to_hidden = None if out.hidden is None else torch.empty_like(hidden, dtype=_wide(hidden))
         # The width bounds the ids too, if a part of the head has to be converted.

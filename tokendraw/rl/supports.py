@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..interface.scoring import Lists, runs
+from ..interface.scoring import Lists, ScoreOperations, runs
 from .job import Inputs
 
 # Bounds on the temporaries of one run of rows.
@@ -73,7 +73,9 @@ class Supports:
         listed = self._has_lists and bool((self.sizes[rows] >= 0).any())
         return listed or self._packed is not None
 
-    def bits(self, rows: slice | np.ndarray, first_id: int, columns: int) -> Tensor | None:
+    def bits(
+        self, operations: ScoreOperations, rows: slice | np.ndarray, first_id: int, columns: int
+    ) -> Tensor | None:
         """`Tile.kept` for these rows, and for the ids from `first_id` on."""
         if not self.is_masked(rows):
             return None
@@ -87,13 +89,9 @@ class Supports:
         rows = np.arange(len(self.sizes))[rows]
         sizes = np.maximum(self.sizes[rows], 0)
         kept = upload(np.uint8(255) * (self.sizes[rows, None] < 0), self._device).repeat(1, size)
-        for part in runs(_bounds(sizes), len(rows), _MOST_PAIRS // 2):
-            ids, starts = self._gather(rows[part], sizes[part], _bounds(sizes[part]))
-            owners = torch.repeat_interleave(starts.diff(), output_size=len(ids))
-            ids = ids - first_id
-            inside = ids.clamp(0, columns - 1)
-            flags = (inside == ids).byte() << (inside & 7).byte()
-            kept[part].view(-1).index_add_(0, owners * size + (inside >> 3), flags)  # ids differ
+        for part in runs(_bounds(sizes), len(rows), _MOST_PAIRS):
+            lists = self._gather(rows[part], sizes[part], _bounds(sizes[part]))
+            operations.pack(lists, first_id, columns, kept[part])
         return kept
 
     def _gather(self, rows: slice | np.ndarray, sizes: np.ndarray, bounds: np.ndarray) -> Lists:

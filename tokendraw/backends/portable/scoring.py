@@ -15,6 +15,14 @@ from ...interface.scoring import LEAST_LEVEL, Lists, Reading, Summary, Tile, lev
 class TorchScoring:
     """`ScoreOperations` for any device. It also takes float64, and then works in that."""
 
+    def pack(self, lists: Lists, first_id: int, columns: int, out: Tensor) -> None:
+        places = torch.repeat_interleave(lists.starts.diff(), output_size=len(lists.ids))
+        ids = lists.ids - first_id
+        inside = ids.clamp(0, columns - 1)
+        flags = (inside == ids).byte() << (inside & 7).byte()
+        places.mul_(out.shape[1]).add_(inside >> 3)
+        out.view(-1).index_add_(0, places, flags)  # a row's ids differ, so no bit carries
+
     def pick(self, tile: Tile, ids: Tensor) -> Tensor:
         tile, listed, _ = _rectangle(tile)
         columns = _columns(tile, listed, ids)

@@ -1,4 +1,4 @@
-"""`pick`, `summarize` and `finish`. A program takes a row."""
+"""`pack`, `pick`, `summarize` and `finish`. A program takes a row."""
 
 import triton.language as tl
 
@@ -16,6 +16,30 @@ from .rows import (
 )
 
 _NAN = tl.constexpr(0x7FC00000)  # as bits: Triton checks that a global still equals itself
+
+
+@kernel()
+def pack_kernel(
+    ids: tl.tensor,
+    starts: tl.tensor,
+    first_id: tl.tensor,
+    columns: tl.tensor,
+    out: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A byte's first id collects the bits of the seven that may follow, so that no atomic does."""
+    row = tl.program_id(0).to(tl.int64)
+    begin, stop = tl.load(starts + row), tl.load(starts + row + 1)
+    for start in range(begin, stop, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        column = tl.load(ids + at, at < stop, -1) - first_id
+        before = tl.load(ids + at - 1, (at > begin) & (at < stop), -1) - first_id
+        byte = tl.zeros((BLOCK,), tl.int32)
+        for step in tl.static_range(8):
+            other = tl.load(ids + at + step, at + step < stop, -1) - first_id
+            byte |= ((other >> 3 == column >> 3) & (other < columns)).to(tl.int32) << (other & 7)
+        leads = (column >= 0) & (column < columns) & (before >> 3 != column >> 3)
+        tl.store(out + row * tl.cdiv(columns, 8) + (column >> 3), byte.to(tl.uint8), leads)
 
 
 @kernel("logits", "row_stride", "stride", "columns")

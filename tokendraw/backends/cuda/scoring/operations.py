@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....interface.scoring import Lists, Reading, Summary, Tile
 from .backward import differentiate_kernel
-from .forward import finish_kernel, pick_kernel, summarize_kernel
+from .forward import finish_kernel, pack_kernel, pick_kernel, summarize_kernel
 from .products import kept_logits_kernel, weighted_sums_kernel
 from .rows import PICKS
 
@@ -38,6 +38,9 @@ TUNING = Tuning()
 
 class CudaScoring:
     """`ScoreOperations`. Nothing here waits for the device."""
+
+    def pack(self, lists: Lists, first_id: int, columns: int, out: Tensor) -> None:
+        _launch(pack_kernel, (out.shape[0],), 4, *lists, first_id, columns, out, 512)
 
     def pick(self, tile: Tile, ids: Tensor) -> Tensor:
         (rows, count), picked = ids.shape, torch.empty_like(ids, dtype=torch.float32)
