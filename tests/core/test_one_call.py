@@ -116,6 +116,8 @@ def test_a_failed_row_raises_unless_check_is_off():
     logits = torch.tensor([[0.0, 1.0], [math.nan, 1.0]])
     with pytest.raises(SamplingError, match="row 1: NAN"):
         tokendraw.sample(logits)
+    with pytest.raises(SamplingError, match="row 0: NAN"):
+        tokendraw.sample(logits[1:])
     assert tokens(logits, temperature=0, check=False) == [1, 0]
 
 

@@ -62,7 +62,7 @@ def sample(
         raise ValueError(f"logits have {rows} rows, more than the limit of {MAX_ROWS}")
     if vocab_size is not None:
         vocab_size = check_integer("vocab_size", vocab_size, 1, MAX_VOCAB_SIZE)
-    if isinstance(seed, Iterator):  # it is read twice
+    if seed is not None and isinstance(seed, Iterator):  # it is read twice
         seed = listed("seed", seed, "seeds")
     if options:
         for name in options:
@@ -95,9 +95,9 @@ def sample(
 
 
 def _has_seed(seed: Integers) -> bool:
-    if isinstance(seed, Sequence):
-        return any(value is not None for value in seed)
-    return seed is not None
+    if seed is None:
+        return False
+    return not isinstance(seed, Sequence) or any(value is not None for value in seed)
 
 
 def _sample(
@@ -121,5 +121,7 @@ def _sample(
         batch = kit.batch(rows, settings)
     result = kit.sampler.sample(logits.detach() if logits.requires_grad else logits, batch)
     kit.is_free = True
-    # `check` first asks whether the statuses can be read, which a new result's can.
-    return result.check() if check and any(result.status.tolist()) else result
+    # Quicker than `check`, which first asks whether the statuses can be read; a new result's can.
+    if check and (result.status.item() if rows == 1 else any(result.status.tolist())):
+        result.check()
+    return result
