@@ -9,7 +9,10 @@ import torch
 import tokendraw
 from tokendraw.interface.gate import pass_batch
 from tokendraw.interface.head import Projection
+from tokendraw.interface.quantised import QuantisedHead
 from tokendraw.testing import heads
+from tokendraw.testing.conformance import test_head as suite
+from tokendraw.testing.subject import Subject
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.cuda
@@ -54,8 +57,11 @@ def test_the_bounds_are_their_twins_and_a_padding_row_rescores_nothing(backend):
     hidden[1, 7] = torch.nan
     bench = Bench(backend, weight, features=["bias"])
     assert not bench.fill(hidden, bench.table.batch([-1] * 3)).any()
-    found = bench.screen._lower[:3, :VOCAB], bench.logits
-    due = bench.screen._copy.intervals(hidden.to(backend.device))
+    copy = QuantisedHead(bench.weight, VOCAB)
+    copy.refresh()
+    lower, upper = copy.intervals(hidden.to(backend.device))
+    estimate = lower.lerp(upper, (1 - 9 / 200**0.5) / 2).where(lower.isfinite(), lower)
+    found, due = (bench.screen._lower[:3, :VOCAB], bench.logits), (estimate, upper)
     torch.testing.assert_close(found, due, rtol=1e-5, atol=1e-3)
 
 
@@ -107,3 +113,49 @@ def test_all_that_the_kernels_import_is_in_their_cache_key(backend):
                 source = path.parents[node.level - 1].joinpath(*node.module.split("."))
                 modules = [source / a.name for a in node.names] if source.is_dir() else [source]
                 assert {module.with_suffix(".py") for module in modules} <= hashed
+
+
+def test_a_screen_that_keeps_failing_is_skipped_until_a_trial_or_other_settings(backend):
+    weight, hidden = heads.ordinary(VOCAB, 72, 1)
+    bench = Bench(backend, weight)
+    greedy, other = bench.add(temperature=0), bench.add(top_k=2)
+
+    def is_dense(states, slot=greedy):
+        return bench.fill(states, bench.table.batch([slot])).all()
+
+    assert all(is_dense(hidden * 0) for _ in range(5))  # all logits tie
+    assert is_dense(hidden)
+    bench.screen._findings.backoff[1] = 1  # the last call to skip
+    assert not is_dense(hidden)
+    assert is_dense(hidden * 0) and is_dense(hidden)
+    assert not is_dense(hidden, other)
+
+
+@pytest.mark.parametrize(
+    ("vocab_size", "width", "dtype"),
+    [(151_936, 136, torch.bfloat16), (4099, 5000, torch.float16)],
+)
+def test_a_head_of_a_real_height_or_width(backend, vocab_size, width, dtype):
+    if backend.emulated:
+        pytest.skip("this is too slow for the interpreter")
+    weight, hidden = (t.to(backend.device, dtype) for t in heads.ordinary(vocab_size, width, 40))
+    subject = Subject(backend)
+    sampler = subject.create(vocab_size, max_requests=40, dtypes=[dtype])
+    suite._compare(subject, suite._create(subject, weight, sampler.config), sampler, hidden)
+
+
+def test_a_weight_may_move_to_where_the_kernels_cannot_read_it(backend):
+    weight, hidden = heads.ordinary(VOCAB, 72, 1)
+    bench = Bench(backend, weight)
+    shifted = torch.cat([bench.weight.new_zeros(1), bench.weight.flatten()])
+    bench.weight.data = shifted[1:].view_as(weight)
+    assert bench.fill(hidden, bench.table.batch([bench.add()])).all()
+
+
+@pytest.mark.parametrize(("features", "token"), [((), 9), ((), 777), (("bias",), 777)])
+def test_a_low_estimate_that_is_too_high_is_caught(backend, features, token):
+    weight, hidden = heads.ordinary(VOCAB, 200, 1)
+    weight[token] = weight[(weight @ hidden[0]).argmax()] / 2
+    bench = Bench(backend, weight, features=features)
+    bench.screen._copy.scales[token] *= 4
+    assert bench.fill(hidden, bench.table.batch([bench.add(temperature=0)])).all()

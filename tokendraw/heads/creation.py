@@ -9,7 +9,7 @@ from ..interface.checks import check_integer, shown
 from ..interface.config import LOGITS_DTYPES, SamplerConfig
 from ..interface.head import Head, Projection
 from ..interface.limits import MAX_ROWS
-from ..interface.memory import check_plain
+from ..interface.memory import is_plain
 from ..interface.tensors import check_tensor
 from ..registry.selection import select_backend
 from .head import RoutingHead
@@ -42,7 +42,7 @@ def create_head(
     _check_weight(weight, config)
     if bias is not None:
         check_tensor("bias", bias, weight.dtype, (len(weight),), weight.device)
-        check_plain("bias", bias)
+        _check_in_place("bias", bias)
     dtype = weight.dtype if dtype is None else dtype
     if dtype not in (weight.dtype, torch.float32):
         raise ValueError(f"dtype={shown(dtype)} must be the weight's or torch.float32")
@@ -64,13 +64,21 @@ def create_head(
 def _check_weight(weight: Tensor, config: SamplerConfig) -> None:
     if not isinstance(weight, Tensor):
         raise ValueError(f"weight must be a tensor, not {type(weight).__name__}")
-    check_plain("weight", weight)
+    _check_in_place("weight", weight)
     if weight.dtype not in LOGITS_DTYPES:
         raise ValueError(f"weight has dtype {weight.dtype}; give one of {LOGITS_DTYPES}")
     if weight.ndim != 2 or len(weight) < config.vocab_size or not weight.shape[1]:
         raise ValueError(
             f"weight has shape {list(weight.shape)}; it must be [tokens, width], "
             f"with at least vocab_size={config.vocab_size} tokens"
+        )
+
+
+def _check_in_place(name: str, tensor: Tensor) -> None:
+    if not is_plain(name, tensor):
+        raise ValueError(
+            f"{name} is a wrapped, negated or misaligned {type(tensor).__name__}; it must be an "
+            f"ordinary tensor. If it is mapped from a file, set {name}.data = {name}.data.clone()"
         )
 
 

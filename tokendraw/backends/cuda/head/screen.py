@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,11 +23,17 @@ from ..runtime.variants import Key
 from ..runtime.variants import variants as sampler_variants
 from ..runtime.workspace import Workspace
 from .kernels import arguments
+from .kernels.arguments import CODE_TILE
+from .kernels.rescoring import WITNESSED
 from .kernels.survey import TILE
-from .variants import BLOCKS, PADDING, variants
+from .variants import BLOCKS, variants
 
-_Call = tuple[Launch, int, tuple]  # a kernel, its programs and its arguments
-_ROUNDS = arguments.Round(0, 128, 0), arguments.Round(1, 128, 4)
+
+class _Step(NamedTuple):
+    launch: Launch
+    programs: int
+    given: tuple
+    sizes: packing.Arguments  # the end of `Rows`, if the kernel takes the batch
 
 
 def create_screen(
@@ -52,7 +58,7 @@ class CudaScreen:
         self.max_rows, self._projection, self._config = rows, projection, config
         self._device, self._on_gpu = weight.device, weight.is_cuda
         self._blocks = BLOCKS[: 1 + sum(block < rows for block in BLOCKS)]
-        self._copy = copy = QuantisedHead(weight, config.vocab_size, PADDING)
+        self._copy = copy = QuantisedHead(weight, config.vocab_size, CODE_TILE.value)
         # The bans are needed before the sampler's own prepare kernel has run.
         self._prepare = sampler_variants(config).get(Key("prepare"))
         self._workspace = Workspace(replace(config, max_rows=rows), Spec.of(config), self._device)
@@ -76,16 +82,17 @@ class CudaScreen:
         self._findings = arguments.Findings(
             lows=zeros(torch.float32, rows, spec.entries).fill_(-torch.inf),
             highs=zeros(torch.float32, rows, spec.entries),
-            dense=zeros(torch.int32, 1),
+            dense=zeros(torch.int32, 4),
+            backoff=zeros(torch.int32, 4),
             opened=zeros(torch.int16, programs, spec.entries),
             queues=zeros(torch.int32, programs, spec.most_queued),
             arrivals=zeros(torch.int32, rows),
             counts=zeros(torch.int32, rows),
-            listed=zeros(torch.int32, rows, arguments.MOST_LISTED.value),
-            tails=zeros(torch.float32, rows, 2, GROUP),
+            listed=zeros(torch.int64, rows, arguments.MOST_LISTED.value),
+            shares=zeros(torch.float32, rows, 2, GROUP),
             pending=zeros(torch.int32, 1 + rows),
         )
-        self._latest: tuple[object, Any] = None, None  # a call's key, and its launches
+        self._plans: dict[int, tuple[object, Any]] = {}  # by rows: some addresses, and the steps
 
     def warmup(self) -> WarmupReport:
         start = time.perf_counter()
@@ -99,6 +106,11 @@ class CudaScreen:
 
     def refresh(self) -> None:
         self._copy.refresh()
+        side = CODE_TILE.value
+        for band in self._copy.codes.split(32 * side):
+            squares = band.unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2)
+            band.copy_(squares.clone(memory_format=torch.contiguous_format).view_as(band))
+        self._findings.backoff.zero_()
         if self._on_gpu:  # an earlier call may have yet to raise the flag
             torch.cuda.current_stream(self._device).synchronize()
         self._found_stale[0] = 0
@@ -110,48 +122,51 @@ class CudaScreen:
             with torch.no_grad():
                 project(self._projection, hidden, logits)
             return
-        key = places, batch._seal.token  # type: ignore[attr-defined]
-        known, launches = self._latest
+        count, key = logits.shape[0], (places, logits.stride(0))
+        known, steps = self._plans.get(count, (None, ()))
         if key != known:
-            launches = self._launches(batch, logits)
-            self._latest = key, launches
-        before, (quantise, rows, own), after = launches
-        for launch, programs, given in before:
-            launch(programs, *given)
-        quantise(rows, (address(hidden), *hidden.stride()), *own)
-        for launch, programs, given in after:
-            launch(programs, *given)
+            steps = self._plan(logits)
+            self._plans[count] = key, steps
+        settings, state, optional = derived(packing.featured, batch)
+        scratch, buffers = self._workspace.scratch, self._workspace.buffers
+        if self._prepare:
+            rows, contexts = settings + steps[0].sizes, packing.contexts(None)
+            launcher(self._prepare, self._device)(count, rows, state, optional, buffers, contexts)
+        quantise, programs, given, sizes = steps[0]
+        quantise(programs, (address(hidden), *hidden.stride()), *given, settings + sizes)
+        for launch, programs, given, sizes in steps[1:]:
+            if sizes:
+                launch(programs, *given, settings + sizes, scratch, state, optional, buffers)
+            else:
+                launch(programs, *given)
 
-    def _launches(self, batch: Batch, logits: Tensor) -> Any:
+    def _plan(self, logits: Tensor) -> list[_Step]:
         count, vocab, copy = len(logits), self._config.vocab_size, self._copy
         kernels = variants(self._projection, self._config, next(b for b in BLOCKS if b >= count))
-        run: dict[str, Launch] = {name: launcher(v, self._device) for name, v in kernels.items()}
         weights = address(self._projection.weight), address_or_null(self._projection.bias)
         stored = (getattr(copy, name) for name in arguments.Copy._fields[:-1])
         copied = tuple(map(address, (*stored, self._stale_on_host)))
         states, findings = tuple(map(address, self._states)), tuple(map(address, self._findings))
         bounds = address(logits), address(self._lower), logits.stride(0), count
-        settings, state, optional = derived(packing.featured, batch)
-        scratch, buffers = self._workspace.scratch, self._workspace.buffers
+        shared, steps = (states, bounds, findings), []
 
-        def by_row(parts: int = 1) -> packing.Arguments:
-            return (*settings, vocab, *Grid(parts, 0)), scratch, state, optional, buffers
+        def add(kernel: str, programs: int, *given: Any, parts: int = 0) -> None:
+            sizes = (vocab, *Grid(parts, 0)) if parts else ()
+            steps.append(_Step(launcher(kernels[kernel], self._device), programs, given, sizes))
 
-        before: list[_Call] = []
-        if self._prepare:
-            own = by_row()[0], state, optional, buffers, packing.contexts(None)
-            before.append((launcher(self._prepare, self._device), count, own))
-        shared, resident = (states, bounds, findings), resident_programs(self._device)
-        tiles = len(copy.codes) // kernels["intervals"].spec.block_tokens
-        after: list[_Call] = [(run["intervals"], tiles, (weights, copied, *shared))]
-        if "survey" in run:
-            programs = count * -(-self._spec.vocab_groups // TILE.value)
-            after.append((run["survey"], programs, (bounds, findings, *by_row())))
-        most = self._spec.most_parts
+        resident, most = resident_programs(self._device), self._spec.most_parts
         parts = min(most, 1 << max(resident // count, 1).bit_length() - 1)
-        grids = (count, parts), (min(count, max(resident // most, 1)), most)
-        for this, (side_by_side, parts) in zip(_ROUNDS, grids, strict=True):
-            given = weights, *shared, tuple(this), *by_row(parts)
-            after.append((run["rescoring"], side_by_side * parts, given))
-        after.append((run["dense"], min(tiles, resident), (weights, *shared)))
-        return before, (run["quantise"], count, (copied, states, findings)), after
+        tiles = len(copy.codes) // kernels["intervals"].spec.block_tokens
+        add("quantise", count + 1, copied, states, findings, parts=parts)
+        add("intervals", tiles, weights, copied, *shared)
+        if "survey" in kernels:
+            programs = count * -(-self._spec.vocab_groups // TILE.value)
+            add("survey", programs, bounds, findings, parts=1)
+        first = 0, 64, 0, count, int(count <= 2), int(count >= 8)
+        programs = count * parts + -(-vocab // WITNESSED.value)
+        add("rescoring", programs, weights, copied, *shared, first, parts=parts)
+        side_by_side = min(count, max(resident // most, 1))
+        second = 1, 128, 4, side_by_side, 0, 0
+        add("rescoring", side_by_side * most, weights, copied, *shared, second, parts=most)
+        add("dense", min(tiles, resident), weights, *shared)
+        return steps

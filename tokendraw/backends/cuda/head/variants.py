@@ -14,14 +14,13 @@ from ....interface.config import SamplerConfig, dtype_name
 from ....interface.head import Projection
 from ..kernels.base.spec import Spec
 from ..runtime.variants import Variant
-from .kernels.arguments import HeadSpec
+from .kernels.arguments import CODE_TILE, HeadSpec
 from .kernels.dense import dense_kernel
 from .kernels.intervals import intervals_kernel, quantise_kernel
 from .kernels.rescoring import rescoring_kernel
 from .kernels.survey import survey_kernel
 
 BLOCKS = (8, 16, 32, 64)  # a batch takes the least that holds it
-PADDING = 256  # of the codes
 
 _KERNELS = {
     "quantise": quantise_kernel,
@@ -30,12 +29,12 @@ _KERNELS = {
     "rescoring": rescoring_kernel,
     "dense": dense_kernel,
 }
-_TILING = ("block_tokens", "block_depth", "warps", "pipeline")
+_TILING = ("block_tokens", "block_depth", "warps", "pipeline", "tokens_across")
 TILINGS = {
-    8: (128, 256, 4, 3),
-    16: (128, 256, 4, 3),
-    32: (128, 128, 4, 4),
-    64: (128, 128, 4, 3),
+    8: (128, 128, 4, 4, False),
+    16: (128, 128, 4, 4, False),
+    32: (128, 128, 4, 4, True),
+    64: (128, 128, 4, 3, True),
 }
 _RESCORED = 16_384  # weights that a program holds at a time
 
@@ -74,10 +73,11 @@ def variants(projection: Projection, config: SamplerConfig, block: int) -> dict[
     """The kernels for batches of up to `block` rows."""
     weight, vocab, sampler = projection.weight, config.vocab_size, Spec.of(config)
     width, dtype = weight.shape[1], weight.dtype
-    quantise = HeadSpec(source=_fingerprint(), width=width, depth=width + -width % PADDING)
+    quantise = HeadSpec(
+        source=_fingerprint(), vocab=vocab, width=width, depth=width + -width % CODE_TILE.value
+    )
     product = replace(
         quantise,
-        vocab=vocab,
         weight_stride=weight.stride(0),
         wide=projection.dtype == torch.float32,
         has_bias=projection.bias is not None,
@@ -91,15 +91,16 @@ def variants(projection: Projection, config: SamplerConfig, block: int) -> dict[
         "intervals": replace(product, block_rows=block, keeps_lower=sampler.edited, **tiling),
         **({"survey": by_row} if sampler.edited else {}),
         "rescoring": replace(
-            by_row, block_tokens=min(max(_RESCORED // product.block_width, 1), 16)
+            by_row,
+            block_tokens=min(max(_RESCORED // product.block_width, 1), 16),
         ),
         "dense": replace(
             product,
             block_rows=max(block, 16),
             block_tokens=128,
-            block_depth=16 if dtype == torch.float32 else 64,
+            block_depth=16 if dtype == torch.float32 else 128,
             warps=4,
-            pipeline=4,
+            pipeline=3,
         ),
     }
     return {name: HeadVariant(name, spec, dtype) for name, spec in specs.items()}

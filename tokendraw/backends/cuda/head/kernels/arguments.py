@@ -7,9 +7,11 @@ import triton.language as tl
 from triton import cdiv, next_power_of_2
 
 from .....interface.limits import GROUP
-from ...kernels.base.arguments import LOGITS, VECTORS, Floats, Int, Ints, Long, Shorts
+from ...kernels.base.arguments import LOGITS, VECTORS, Floats, Int, Ints, Long, Longs, Shorts
 from ...kernels.base.spec import THREADS, Spec
 
+CODE_TILE = tl.constexpr(128)  # the codes lie in squares, which makes for long reads
+MOST_ROWS = tl.constexpr(64)
 MOST_LISTED = tl.constexpr(32_768)
 
 # These are declared with the weight's dtype. `as_logits` gives the first its own.
@@ -35,10 +37,21 @@ class HeadSpec(Spec):
     block_depth: int = 0
     warps: int = THREADS // 32
     pipeline: int = 1
+    tokens_across: bool = False
 
     @property
     def block_width(self) -> int:
         return next_power_of_2(self.depth)
+
+    @property
+    def doubt(self) -> float:
+        """The share of its bound by which a guess may err: 9 standard deviations, or all of it."""
+        return min(9 / self.width**0.5, 1.0)
+
+    @property
+    def budget(self) -> int:
+        """To rescore more tokens than this takes longer than the screen saves."""
+        return max(self.vocab // 3, 8192)
 
     @property
     def vocab_groups(self) -> int:
@@ -61,7 +74,7 @@ class HeadSpec(Spec):
     @property
     def most_queued(self) -> int:
         """For more than these in one program, it is quicker to compute every logit."""
-        return min(max(next_power_of_2(self.vocab) // 256, 256), 1024)
+        return min(max(next_power_of_2(self.vocab) // 512, 256), 512)
 
 
 class Hidden(NamedTuple):
@@ -111,14 +124,15 @@ class Findings(NamedTuple):
 
     lows: Floats  # [rows, entries]: edited lower bounds; the singles', then each group's best
     highs: Floats  # [rows, entries]: each group's highest edited upper bound
-    dense: Ints  # whether this call has to compute every logit
+    dense: Ints  # [4]: whether the back-off, the first round or the second asks for every logit
+    backoff: Ints  # [4]: strikes, calls yet to skip, a hash of the settings, and the work done
     opened: Shorts  # [programs, entries]: the groups that may hold a token to rescore
     queues: Ints  # [programs, most_queued]: those tokens
     # The rest is for top-p. All the counts are 0 as a round starts.
     arrivals: Ints  # [rows]
     counts: Ints  # [rows]
-    listed: Ints  # [rows, MOST_LISTED]: the tokens that this round has rescored
-    tails: Floats  # [rows, 2, 64]: by part, the most mass and the best score that the others have
+    listed: Longs  # [rows, MOST_LISTED]: what this round has rescored, as packed logits and ids
+    shares: Floats  # [rows, 2, 64]: by part, the most mass of the others, and the peak of those
     pending: Ints  # how many rows need a second round, and then which
 
 
@@ -126,3 +140,6 @@ class Round(NamedTuple):
     second: Int
     rank: Int  # top-p first rescores down to this entry of `lows`,
     drop: Int  # and in this round so many logits further
+    side_by_side: Int  # rows
+    rehearsed: Int
+    fine: Int

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ...kernels.base.primitives import widen
 from .arguments import Bounds, Findings, States, Weights
+from .backoff import is_dense
 from .common import (
     INTERPRETED,
     as_logits,
@@ -23,7 +24,7 @@ def dense_kernel(
     let_next_start(SPEC)
     wait_for_last(SPEC)
     row, column = tl.arange(0, SPEC.block_rows)[None, :], tl.arange(0, SPEC.block_depth)
-    live, stop = row < bounds.rows, tl.load(findings.dense) * SPEC.vocab
+    live, stop = row < bounds.rows, tl.where(is_dense(findings, 3), SPEC.vocab, 0)
     hidden = states.padded + row * SPEC.depth + column[:, None]
     step = tl.num_programs(0) * SPEC.block_tokens
     for first in range(tl.program_id(0) * SPEC.block_tokens, stop, step):

@@ -1,79 +1,108 @@
 """Whether top-p's winner is the same for every mass that the tail may have.
 
-A row has listed and rescored each token whose upper bound reaches a threshold. The rest is tail.
+A row has rescored and listed the tokens that its `Rule` wants. The rest is the tail.
 """
-
-from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from ...kernels.base.constants import ABSENT, GROUP, INF, LOG2E, NO_ID
+from ...kernels.base.constants import ABSENT, GROUP, INF, NO_ID, THREADS
 from ...kernels.base.order import Cut, is_ahead
 from ...kernels.base.primitives import f32, false, i32, log2, pack, unpack
-from ...kernels.rows.noise import Keys, token_noise
+from ...kernels.rows.noise import token_noise
 from ...kernels.rows.row import Row, logits_of
-from ...kernels.rows.settings import Settings
-from .arguments import MOST_LISTED
+from .arguments import MOST_LISTED, Findings, Round
+from .common import edited
+from .selection import MARGIN, Draw, Rule
 
-MARGIN = tl.constexpr(2.0**-12)  # on a level or a score: far more than the sampler's rounding
 _MASS_MARGIN = tl.constexpr(2.0**-14)
-_CHUNK = tl.constexpr(1024)
+_TILE = tl.constexpr(128)  # groups
+_CHUNK = tl.constexpr(512)
 _MOST_PIVOTS = tl.constexpr(32)
 
 
-class Draw(NamedTuple):
-    """A row's settings, as the screen uses them."""
-
-    keys: Keys
-    factor: tl.tensor  # from a difference of logits to a level
-    filter_factor: tl.tensor  # the same at the temperature that the filters see
-    top_p: tl.tensor
-    least_drop: tl.tensor  # min-p keeps all that is less far under the peak than this,
-    most_drop: tl.tensor  # and nothing that is further than this
-
-
 @triton.jit
-def make_draw(settings: Settings, keys: Keys, SPEC: tl.constexpr) -> Draw:
-    factor = LOG2E / settings.temperature
-    filter_factor = f32(LOG2E) if SPEC.temperature_late else factor
-    drop = -tl.log2(settings.min_p)
-    least, most = (drop - MARGIN) / filter_factor, (drop + MARGIN) / filter_factor
-    return Draw(keys, factor, filter_factor, settings.top_p, least, most)
-
-
-@triton.jit
-def is_settled(
-    row: Row,
+def prove(
+    index: tl.tensor,
+    upper: Row,
+    rule: Rule,
     draw: Draw,
-    top: tl.tensor,
-    threshold: tl.tensor,
+    queue: tl.tensor,
+    queued: tl.tensor,
+    parts: tl.tensor,
+    findings: Findings,
+    this: Round,
+    SPEC: tl.constexpr,
+) -> None:
+    """Add this program's share to the list and the tail. The last to do so settles the row."""
+    part, shares = tl.program_id(0) % parts, findings.shares + index * 2 * GROUP
+    listed = findings.listed + index * MOST_LISTED
+    first = tl.atomic_add(findings.counts + index, queued, sem="relaxed")
+    peaks = tl.full((THREADS,), -INF, tl.float32)
+    for start in range(0, queued, THREADS):
+        place = start + tl.arange(0, THREADS)
+        token = tl.load(queue + place, place < queued, ABSENT)
+        x = logits_of(upper, token, SPEC)
+        peaks = tl.maximum(peaks, x)
+        fits = (place < queued) & (first + place < MOST_LISTED)
+        tl.store(listed + first + place, pack(x, token), fits)
+    tl.store(shares + part, _weigh_tail(upper, rule, draw, part, parts, SPEC))
+    tl.store(shares + GROUP + part, tl.max(peaks, 0))
+    tl.debug_barrier()
+    if tl.atomic_add(findings.arrivals + index, 1, sem="acq_rel") == parts - 1:
+        count, each = tl.load(findings.counts + index), tl.arange(0, GROUP)
+        tail = tl.sum(tl.load(shares + each, each < parts, 0.0), 0)
+        peak = tl.max(tl.load(shares + GROUP + each, each < parts, -INF), 0)
+        if not _is_settled(upper, rule, draw, peak, tail, listed, count, SPEC):
+            if this.second != 0:
+                tl.store(findings.dense + 2, 1)
+            else:
+                turn = tl.atomic_add(findings.pending, 1, sem="relaxed")
+                tl.store(findings.pending + 1 + turn, index)
+        tl.debug_barrier()
+        tl.store(findings.arrivals + index, 0)
+        tl.store(findings.counts + index, 0)
+
+
+@triton.jit
+def _weigh_tail(
+    upper: Row, rule: Rule, draw: Draw, part: tl.tensor, parts: tl.tensor, SPEC: tl.constexpr
+) -> tl.tensor:
+    """The most mass under the threshold. A listed token may count again, which is safe."""
+    masses = tl.zeros((_TILE,), tl.float32)
+    for start in range(part * _TILE, SPEC.vocab_groups, parts * _TILE):
+        x = edited(upper, start + tl.arange(0, _TILE), SPEC)
+        drop = tl.where(x < rule.threshold, x - rule.top, -INF)
+        masses += tl.sum(tl.exp2(drop * draw.filter_factor), 1)
+    return tl.sum(masses, 0)
+
+
+@triton.jit
+def _is_settled(
+    row: Row,
+    rule: Rule,
+    draw: Draw,
+    peak: tl.tensor,
+    tail: tl.tensor,
     listed: tl.tensor,
     count: tl.tensor,
-    tails: tl.tensor,
-    parts: tl.tensor,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """Walks from pivot to pivot, as the sampler does. The tail's levels are from `top`."""
-    part = tl.arange(0, GROUP)
-    tail = tl.sum(tl.load(tails + part, part < parts, 0.0), 0)
-    rival = tl.max(tl.load(tails + GROUP + part, part < parts, -INF), 0)
-    cut, stop = Cut(threshold, i32(NO_ID)), Cut(f32(-INF), i32(0))
-    fits, count = count <= MOST_LISTED, tl.where(count <= MOST_LISTED, count, 0)
-    peaks = tl.full((_CHUNK,), -INF, tl.float32)
-    for start in range(0, count, _CHUNK):
-        peaks = tl.maximum(peaks, _load(row, listed, start, count, SPEC)[1])
-    peak = tl.max(peaks, 0)
-    tail *= tl.exp2((top - peak) * draw.filter_factor)
-    rival += (top - peak) * draw.factor
+    """Walks from pivot to pivot, as the sampler does. No token in the tail scores over the bar."""
+    tail *= tl.exp2((rule.top - peak) * draw.filter_factor)
+    rival = rule.bar + (rule.top - peak) * draw.factor
 
     # The first cut is the threshold, and each later one the best token ahead of the last.
-    score, settled, walking, pivots = f32(-INF), false(), fits & (peak < INF), i32(0)
+    cut, stop = Cut(rule.threshold, i32(NO_ID)), Cut(f32(-INF), i32(0))
+    score, settled, pivots = f32(-INF), false(), i32(0)
+    walking = (count <= MOST_LISTED) & (peak < INF)
     while walking:
         masses_ahead, masses = tl.zeros((_CHUNK,), tl.float32), tl.zeros((_CHUNK,), tl.float32)
         best, behind = tl.full((_CHUNK,), -(2**63), tl.int64), tl.full((_CHUNK,), -INF, tl.float32)
         for start in range(0, count, _CHUNK):
-            token, x = _load(row, listed, start, count, SPEC)
+            place = start + tl.arange(0, _CHUNK)
+            x, token = unpack(tl.load(listed + place, place < count, 0))
+            x = tl.where(place < count, x, -INF)
             weight, first = tl.exp2((x - peak) * draw.filter_factor), is_ahead(x, token, cut)
             noise = token_noise(draw.keys, token >> 6, token & (GROUP - 1))
             scores = (x - peak) * draw.factor - log2(noise)
@@ -95,12 +124,3 @@ def is_settled(
             cut, pivots = Cut(logits_of(row, winner, SPEC), winner), pivots + 1
             walking = (score > -INF) & (pivots < _MOST_PIVOTS)
     return settled
-
-
-@triton.jit
-def _load(
-    row: Row, listed: tl.tensor, start: tl.tensor, count: tl.tensor, SPEC: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    place = start + tl.arange(0, _CHUNK)
-    token = tl.load(listed + place, place < count, ABSENT)
-    return token, logits_of(row, token, SPEC)

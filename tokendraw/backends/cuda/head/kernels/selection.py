@@ -6,19 +6,40 @@ import triton
 import triton.language as tl
 
 from ...kernels.base.compact import compact_groups
-from ...kernels.base.constants import GROUP, INF, LARGEST, NO_GROUP, THREADS
+from ...kernels.base.constants import GROUP, INF, LARGEST, LOG2E, NO_GROUP, THREADS
 from ...kernels.base.primitives import f32, highest, i32, log2
-from ...kernels.rows.noise import least_noise, token_noise
+from ...kernels.rows.noise import Keys, least_noise, token_noise
 from ...kernels.rows.row import Row, logits_of
 from ...kernels.rows.settings import Settings
-from ...kernels.summaries.thresholds import top_k_threshold
+from ...kernels.summaries.thresholds import _search, small_top_k_threshold
 from .arguments import Round
 from .common import lane_of, without_lane
-from .nucleus import MARGIN, Draw
 
+MARGIN = tl.constexpr(2.0**-12)  # on a level or a score: far more than the sampler's rounding
 _ORDINARY = tl.constexpr(2.0**50)  # logits and temperatures within it give levels that are finite
 _SLIGHT = tl.constexpr(18.0)  # top-p first leaves the levels under minus this in its tail
+_LIKELY = tl.constexpr(3.0)  # and expects to keep the levels over minus this
 _CHUNK = tl.constexpr(512)
+
+
+class Draw(NamedTuple):
+    """A row's settings, as the screen uses them."""
+
+    keys: Keys
+    factor: tl.tensor  # from a difference of logits to a level
+    filter_factor: tl.tensor  # the same at the temperature that the filters see
+    top_p: tl.tensor
+    least_drop: tl.tensor  # min-p keeps all that is less far under the peak than this,
+    most_drop: tl.tensor  # and nothing that is further than this
+
+
+@triton.jit
+def make_draw(settings: Settings, keys: Keys, SPEC: tl.constexpr) -> Draw:
+    factor = LOG2E / settings.temperature
+    filter_factor = f32(LOG2E) if SPEC.temperature_late else factor
+    drop = -tl.log2(settings.min_p)
+    least, most = (drop - MARGIN) / filter_factor, (drop + MARGIN) / filter_factor
+    return Draw(keys, factor, filter_factor, settings.top_p, least, most)
 
 
 class Rule(NamedTuple):
@@ -58,20 +79,25 @@ def make_rule(
     if counted & ~greedy | by_mass:
         least = tl.where(by_mass, top - _SLIGHT / draw.filter_factor, floor)
         rank = tl.where(by_mass, this.rank, settings.top_k)
-        threshold = top_k_threshold(without_lane(lows), top, rank, least)
+        if (rank <= THREADS // 2) & (this.fine == 0):
+            threshold = small_top_k_threshold(without_lane(best), top, rank, least)
+        else:
+            threshold = _search(without_lane(lows), top, rank, least, tl.int64)
         threshold -= tl.where(by_mass, this.drop, 0)
-    if racing:
+    if racing | by_mass:
         entry = tl.reshape(tl.arange(0, lows.shape[0]), by_fold.shape)
         entry = tl.max(tl.where(by_fold == best[None, :], entry, 0), 0)
-        token = tl.where(
-            entry < SPEC.singles, entry, (entry - SPEC.singles) * GROUP + lane_of(best)
-        )
+        group = entry - SPEC.singles
+        token = tl.where(group < 0, entry, group * GROUP + lane_of(best))
         noise, low = token_noise(draw.keys, token >> 6, token & (GROUP - 1)), without_lane(best)
-        surely_kept = f32(-INF)
+        likely = top - _LIKELY / draw.filter_factor - tl.abs(top) * 2.0**-20  # always under `top`
+        kept = tl.where(by_mass, likely, -INF)
         if settings.min_p > 0:
-            surely_kept = highest(highs) - draw.least_drop
-        bar = highest(tl.where(low > surely_kept, (low - top) * draw.factor - log2(noise), -INF))
-    return Rule(top, threshold, tl.where(racing, floor, INF), bar - MARGIN, by_mass)
+            kept = tl.maximum(kept, highest(highs) - draw.least_drop)
+        scores = (low - top) * draw.factor - log2(noise)
+        bar = highest(tl.where(low > kept, scores, -INF))
+    floor = tl.where(racing | by_mass, floor, INF)
+    return Rule(top, threshold, floor, bar - 2 * MARGIN, by_mass)
 
 
 @triton.jit
@@ -99,7 +125,7 @@ def select(
         wanted = highs >= rule.threshold
     lanes, queued, start = GROUP // parts, i32(0), i32(0)
     places = compact_groups(opened, wanted) * lanes
-    while (start < places) & (queued <= SPEC.most_queued):
+    while ((start == 0) | (start < places)) & (queued <= SPEC.most_queued):
         place = start + tl.arange(0, _CHUNK)
         group = tl.load(opened + (place * parts >> 6), place < places, NO_GROUP).to(tl.int32)
         lane = part * lanes + (place & (lanes - 1))

@@ -9,6 +9,7 @@ from ...kernels.base.primitives import tokens_of
 from ...kernels.rows.edits import SPARSE
 from ...kernels.rows.settings import load_settings
 from .arguments import Bounds, Findings
+from .backoff import is_dense
 from .common import edited, let_next_start, open_bounds, wait_for_last, with_lane
 
 TILE = tl.constexpr(64)  # groups
@@ -30,6 +31,8 @@ def survey_kernel(
     settings = load_settings(index, rows, state, SPEC)
     lower, upper = open_bounds(index, bounds, settings, scratch, state, optional, buffers, SPEC)
     wait_for_last(SPEC)
+    if is_dense(findings, 1):
+        return
     edits = upper.edits
     if ((edits.uses & SPARSE) != 0) | (edits.has_bans != 0) | (edits.forced >= 0):
         group = first * TILE + tl.arange(0, TILE)
