@@ -1,4 +1,4 @@
-"""One vLLM engine, in a process of its own. `bench.py` calls these functions there."""
+"""One vLLM engine, in a process of its own. The benchmarks call these functions there."""
 
 import json
 import os
@@ -42,7 +42,8 @@ def prompt_of(request: int) -> list[int]:
     return [1000 + request * 7 + i for i in range(PROMPT)]
 
 
-def start(setup: Setup, logits: str, peers: str, options: dict[str, Any]) -> dict[str, Any]:
+def launch(setup: Setup, batches: list[int], room: int, options: dict[str, Any]) -> float:
+    """Returns its seconds. The cache has `room` tokens for each request, in whole blocks."""
     global _llm
     os.environ.update(ENVIRONMENT | dict(os.environ), TOKENDRAW_VLLM=str(int(setup.plugin)))
     # Engines that start together would race for one compiled model.
@@ -51,13 +52,12 @@ def start(setup: Setup, logits: str, peers: str, options: dict[str, Any]) -> dic
 
     sizes = dict(zip(SIZES, SHAPES[setup.shape], strict=True))
     token_bytes = 4 * sizes["num_hidden_layers"] * MODEL["num_key_value_heads"] * MODEL["head_dim"]
-    room = 160 if setup.drafts else 128  # tokens in the cache for each request, in whole blocks
-    graphs = sorted({batch * rows for batch in BATCHES for rows in (1, 1 + DRAFTS * setup.drafts)})
+    graphs = sorted({batch * rows for batch in batches for rows in (1, 1 + DRAFTS * setup.drafts)})
     defaults = {
         "load_format": "dummy", "skip_tokenizer_init": True, "attention_backend": "TRITON_ATTN",
-        "max_model_len": 512, "max_num_seqs": max(BATCHES), "enable_prefix_caching": False,
-        "max_num_batched_tokens": max(BATCHES) * PROMPT, "gpu_memory_utilization": 0.01,
-        "kv_cache_memory_bytes": (max(BATCHES) + 1) * room * token_bytes,
+        "max_model_len": 512, "max_num_seqs": max(batches), "enable_prefix_caching": False,
+        "max_num_batched_tokens": max(batches) * PROMPT, "gpu_memory_utilization": 0.01,
+        "kv_cache_memory_bytes": (max(batches) + 1) * room * token_bytes,
         "worker_extension_cls": "probe.Probe",
         "compilation_config": {"custom_ops": ["none"], "cudagraph_capture_sizes": graphs},
     }  # fmt: skip
@@ -72,7 +72,13 @@ def start(setup: Setup, logits: str, peers: str, options: dict[str, Any]) -> dic
         Path(folder, "config.json").write_text(json.dumps(MODEL | sizes))
         began = time.perf_counter()
         _llm = vllm.LLM(folder, **defaults | options)
-        seconds = time.perf_counter() - began
+        return time.perf_counter() - began
+
+
+def start(setup: Setup, logits: str, peers: str, options: dict[str, Any]) -> dict[str, Any]:
+    seconds = launch(setup, BATCHES, 160 if setup.drafts else 128, options)
+    import vllm  # not before `launch` has set its environment
+
     sampler = probe("look_up_logits", logits)
     assert sampler.startswith("tokendraw") == setup.plugin, sampler
     probe("watch_sampler")
@@ -138,7 +144,11 @@ def profile_and_finish(steps: int) -> tuple[dict[str, Any], dict[int, Any]]:
     """The GPU's times, and each request's tokens and logprobs."""
     probe("start_profile")
     step(steps)
-    times, outputs = probe("stop_profile"), {}
+    return probe("stop_profile"), finish()
+
+
+def finish() -> dict[int, Any]:
+    outputs = {}
     while _llm.llm_engine.has_unfinished_requests():
         for done in _llm.llm_engine.step():
             output, logprobs = done.outputs[0], None
@@ -146,4 +156,4 @@ def profile_and_finish(steps: int) -> tuple[dict[str, Any], dict[int, Any]]:
                 logprobs = list(flat.logprobs), list(flat.ranks)[:: len(flat.ranks) // len(flat)]
             outputs[int(done.request_id)] = list(output.token_ids), logprobs
     torch.cuda.empty_cache()
-    return times, outputs
+    return outputs

@@ -25,17 +25,36 @@ class Probe:
 
     @torch.inference_mode()
     def look_up_logits(self, path: str) -> str:
-        """Make the layers add nothing, and the head look up a row by the last token."""
-        model = self.model_runner.get_model()
-        head, embedding = model.lm_head.weight, model.model.embed_tokens.weight
-        tokens, scale = torch.arange(len(head), device=head.device), head.shape[1] ** 0.5
-        embedding.zero_()[tokens, tokens % TABLE_ROWS] = scale
-        for layer in model.model.layers:
-            layer.self_attn.o_proj.weight.zero_()
-            layer.mlp.down_proj.weight.zero_()
-        model.model.norm.weight.fill_(1)
+        """Make the head look up a row by the last token."""
+        head = self.model_runner.get_model().lm_head.weight
+        scale = head.shape[1] ** 0.5
+        self._look_up_states(torch.eye(TABLE_ROWS, head.shape[1]) * scale)
         head[:, :TABLE_ROWS] = logits_table(path, head.device).T / scale
         return type(self.model_runner.sampler).__module__
+
+    @torch.inference_mode()
+    def plant_head(self, weight: Tensor, states: Tensor) -> None:
+        self._look_up_states(states)
+        self.model_runner.get_model().lm_head.weight.copy_(weight)
+        self.model_runner.sampler.step.head.expire()
+
+    def _look_up_states(self, states: Tensor) -> None:
+        """Make the layers add nothing, so that the last token picks one of these hidden states."""
+        model = self.model_runner.get_model().model
+        embedding = model.embed_tokens.weight
+        states = states.to(embedding)
+        for rows in embedding.split(len(states)):
+            rows.copy_(states[: len(rows)])
+        for layer in model.layers:
+            layer.self_attn.o_proj.weight.zero_()
+            layer.mlp.down_proj.weight.zero_()
+        model.norm.weight.fill_(1)
+
+    def screen_up_to(self, rows: int) -> int:
+        """Set the largest step whose logits are left to the head, and return what it was."""
+        sampler = self.model_runner.sampler
+        earlier, sampler.screened_rows = sampler.screened_rows, rows
+        return earlier
 
     def use_flashinfer(self, peers: str) -> None:
         """Only now, as vLLM would take the pack of its sampling kernels for the whole library."""
@@ -44,12 +63,15 @@ class Probe:
 
         self.model_runner.sampler.use_flashinfer = True
 
-    def watch_sampler(self) -> None:
+    def watch_sampler(self, with_head: bool = False) -> None:
         """Time the samplers' calls, with the plugin's commit that follows each."""
         self._seconds: list[float] = []
         self._rows: list[int] = []
         self._profile: profile | None = None
         runner = self.model_runner
+        if with_head:
+            type(runner).sample = self._timed(type(runner).sample, _SPANS[0])
+            return
         for sampler in filter(None, (runner.sampler, runner.rejection_sampler)):
             type(sampler).__call__ = self._timed(type(sampler).__call__, _SPANS[0])
         if hasattr(runner.sampler, "commit"):
