@@ -77,15 +77,26 @@ def test_a_batch_that_lasts_follows_its_positions_and_keeps_earlier_tokens(ours,
     assert torch.cat(tokens).equal(due.tokens)
 
 
+def test_batches_of_one_size_that_take_turns_each_keep_their_own_settings(ours):
+    logits, positions = random_logits(4), torch.zeros(4, dtype=torch.int64, device=DEVICE)
+    rows = [{"top_k": 1}, {"temperature": 9}, {"top_p": 1e-6}, {"sampling_seed": 3}, {"min_p": 1}]
+    steps = [Step([row] * 4, VOCAB, DEVICE) for row in rows]
+    seeded = tokendraw.sample(logits, seed=3, step=1, backend="reference").tokens
+    for _ in range(3):
+        first, hot, nucleus, own, last = (step.call(ours, logits, positions)[0] for step in steps)
+        assert first.equal(logits.argmax(1)) and first.equal(nucleus) and first.equal(last)
+        assert own.equal(seeded) and not hot.equal(first)
+
+
 def test_unseeded_rows_have_fresh_noise_that_follows_the_seed_that_ranks_share():
     def rank(seed):
         torch.manual_seed(seed)
         sampler, step = TokendrawSampler(), Step([{}] * 8, VOCAB, DEVICE)
         flat = torch.zeros(8, VOCAB, device=DEVICE)
-        return torch.cat([step.call(sampler, flat, flat[:, 0].long())[0] for _ in range(4)])
+        return torch.cat([step.call(sampler, flat, flat[:, 0].long())[0] for _ in range(20)])
 
     assert rank(1).equal(rank(1)) and not rank(1).equal(rank(2))
-    assert len(rank(1).unique()) >= 30
+    assert len(rank(1).unique()) >= 150  # of 160
 
 
 @pytest.mark.parametrize("original", [False, True])

@@ -36,6 +36,7 @@ class TokendrawSampler(stock.Sampler):
     def __init__(self) -> None:
         super().__init__()
         self._samplers, self._batches = self.new_samplers(), Batches()
+        self._plain: tuple[Any, Any] = None, None  # the logits' shape, and a sampler that fits it
 
     def new_samplers(self) -> dict[tuple[str, ...], GrowingSampler]:
         least = SamplerConfig(
@@ -58,11 +59,18 @@ class TokendrawSampler(stock.Sampler):
     ) -> Tensor:
         """It takes no `logprob_logits`, which only a watermark gives. The logits are unchanged."""
         logits, info = logits_output.next_token_logits.float(), sampling_info
-        (rows, vocab_size), device = logits.shape, logits.device
+        rows, vocab_size = shape = logits.shape
         if not rows:
             return logits.new_empty(0, dtype=torch.int64)
+        if not return_logprob and info.sampling_mask_batch_indices is None:
+            if shape != self._plain[0]:
+                plain, room = self._samplers[_PLAIN], _room_for(rows)
+                self._plain = shape, plain.fit(logits.device, vocab_size, max_requests=room)
+            tokens = self._plain[1].sample(logits, self._batches.of(info, positions, None)).tokens
+            self._sync_token_ids_across_tp(tokens, info)
+            return tokens
 
-        kind, listed, named, ours = _PLAIN, None, [], False
+        kind, listed, named, ours, device = _PLAIN, None, [], False, logits.device
         sizes = {"max_requests": _room_for(rows)}
         if return_logprob:
             named = named_ids(token_ids_logprobs)
