@@ -9,7 +9,6 @@ is the profiler's sum over its kernels. Seeded tokens are checked against the re
 import argparse
 import statistics
 import time
-from collections import defaultdict
 from itertools import cycle
 
 import torch
@@ -53,8 +52,13 @@ class Cell:
         torch.accelerator.synchronize()
         return list(zip(self.logits, self.positions, strict=True))
 
+    def warm_inputs(self, sampler: torch.nn.Module) -> list[tuple[Tensor, Tensor]]:
+        """Or else a turn would pay for the other sampler's, which leaves the host's caches cold."""
+        next(self.steps).call(sampler, self.source[0].float(), self.positions[0])
+        return self.refill()
+
     def wall_us(self, sampler: torch.nn.Module) -> float:
-        inputs = self.refill()
+        inputs = self.warm_inputs(sampler)
         began = time.perf_counter()
         for logits, positions in inputs:
             next(self.steps).call(sampler, logits, positions)
@@ -62,7 +66,7 @@ class Cell:
         return (time.perf_counter() - began) * 1e6 / INPUTS
 
     def gpu_us(self, sampler: torch.nn.Module) -> float:
-        inputs = self.refill()
+        inputs = self.warm_inputs(sampler)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             for logits, positions in inputs:
                 next(self.steps).call(sampler, logits, positions)
@@ -89,20 +93,20 @@ def main() -> None:
     start("cuda", sampling_backend=args.stock)
     model_rows, samplers = torch.load(args.logits).cuda(), (Sampler(), TokendrawSampler())
     print(f"{torch.cuda.get_device_name()}; microseconds as {args.stock} / tokendraw", flush=True)
-    for case in args.cases:
-        gains = defaultdict(list)
-        for rows in args.rows:
-            cell, line = Cell(case, model_rows, rows), f"{case}, {rows} rows:"
-            turns = [list(map(cell.wall_us, samplers)) for _ in range(1 + args.rounds)][1:]
-            wall = [statistics.median(times) for times in zip(*turns, strict=True)]
-            for clock, (stock, ours) in {"wall": wall, "GPU": map(cell.gpu_us, samplers)}.items():
-                gains[clock].append(stock / ours)
-                line += f" {clock} {stock:.1f} / {ours:.1f};"
-            print(
-                line, f"{cell.wrong_tokens(samplers[1])} wrong" if cell.seeded else "", flush=True
-            )
-        means = (f"{clock} {statistics.geometric_mean(each):.2f}" for clock, each in gains.items())
-        print(f"{case}, gain in geometric mean:", ", ".join(means), flush=True)
+    for clock in ("wall", "GPU"):  # once the profiler has run, launches take the host longer
+        for case in args.cases:
+            line, gains = f"{clock}, {case}:", []
+            for rows in args.rows:
+                cell = Cell(case, model_rows, rows)
+                if clock == "wall":
+                    turns = [list(map(cell.wall_us, samplers)) for _ in range(args.rounds)]
+                    stock, ours = map(statistics.median, zip(*turns, strict=True))
+                else:
+                    stock, ours = map(cell.gpu_us, samplers)
+                assert not (cell.seeded and cell.wrong_tokens(samplers[1]))
+                line += f" {rows} rows {stock:.1f} / {ours:.1f};"
+                gains.append(stock / ours)
+            print(line, f"geometric mean {statistics.geometric_mean(gains):.2f}", flush=True)
 
 
 if __name__ == "__main__":
