@@ -1,6 +1,7 @@
 """Pack the samplers of vLLM and FlashInfer into one small folder, for a GPU host with no network.
 
     python benchmarks/pack_peers.py .peers        # needs pip, nvcc and torch, but no GPU
+    python benchmarks/pack_peers.py site sglang   # only what SGLang's sampler calls of FlashInfer
 
 Both come from their PyPI wheels with the sampling code unchanged. FlashInfer's modules
 are compiled here for Hopper, which is slow: start it in the background. The folder is
@@ -15,7 +16,11 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-WHEELS = ["vllm==0.35.0", "flashinfer-python==0.7.8"]
+# The wheels, and FlashInfer's modules.
+PACKS = {
+    "peers": (["vllm==0.35.0", "flashinfer-python==0.7.8"], ["sampling", "topk", "cake_sampling"]),
+    "sglang": (["flashinfer-python==0.7.7"], ["sampling"]),
+}
 TVM_FFI = "apache-tvm-ffi==0.1.15.post2"
 BUILD_NEEDS = [
     TVM_FFI,
@@ -44,12 +49,10 @@ VLLM_FILES = [
 FLASHINFER_FOLDERS = ["jit", "trace"]
 COMPILE = """
 import shutil, sys
+from importlib import import_module
 from pathlib import Path
-from flashinfer.jit.cake_sampling import gen_cake_sampling_module
-from flashinfer.jit.sampling import gen_sampling_module
-from flashinfer.jit.topk import gen_topk_module
-for generate in (gen_sampling_module, gen_topk_module, gen_cake_sampling_module):
-    spec = generate()
+for name in sys.argv[2:]:
+    spec = getattr(import_module(f"flashinfer.jit.{name}"), f"gen_{name}_module")()
     spec.build(verbose=False)
     target = Path(sys.argv[1], spec.name)
     target.mkdir(parents=True)
@@ -61,16 +64,17 @@ def pip(*args: object) -> None:
     subprocess.run([sys.executable, "-m", "pip", "-q", *map(str, args)], check=True)
 
 
-def unpack(work: Path) -> None:
-    pip("download", "--no-deps", "--only-binary=:all:", "-d", work, *WHEELS)
-    with zipfile.ZipFile(next(work.glob("vllm-*.whl"))) as wheel:
-        wheel.extractall(work, [f"vllm/{name}" for name in VLLM_FILES])
+def unpack(work: Path, wheels: list[str]) -> None:
+    pip("download", "--no-deps", "--only-binary=:all:", "-d", work, *wheels)
+    for path in work.glob("vllm-*.whl"):
+        with zipfile.ZipFile(path) as wheel:
+            wheel.extractall(work, [f"vllm/{name}" for name in VLLM_FILES])
     with zipfile.ZipFile(next(work.glob("flashinfer*.whl"))) as wheel:
         wheel.extractall(work)
     (work / "flashinfer/__init__.py").write_text("")  # it imports every other kernel family
 
 
-def compile_flashinfer(work: Path, aot: Path) -> None:
+def compile_flashinfer(work: Path, aot: Path, modules: list[str]) -> None:
     tools = work / "tools"
     pip("install", "--target", tools, *BUILD_NEEDS)
     # The link line names the driver library, which a machine without a GPU lacks.
@@ -85,7 +89,7 @@ def compile_flashinfer(work: Path, aot: Path) -> None:
         "PATH": f"{tools / 'bin'}:{os.environ['PATH']}",
         "PYTHONPATH": f"{work}:{tools}",
     }
-    subprocess.run([sys.executable, "-c", COMPILE, aot], env=env, check=True)
+    subprocess.run([sys.executable, "-c", COMPILE, aot, *modules], env=env, check=True)
 
 
 def assemble(work: Path, out: Path) -> None:
@@ -98,7 +102,8 @@ def assemble(work: Path, out: Path) -> None:
     manifest = Path("data/csrc/cake_sampling/generated/manifest.json")
     (target / manifest).parent.mkdir(parents=True)
     shutil.copy(source / manifest, target / manifest)
-    shutil.copytree(work / "vllm", out / "vllm", ignore=no_cache)
+    if (work / "vllm").exists():
+        shutil.copytree(work / "vllm", out / "vllm", ignore=no_cache)
     pip(
         "install",
         "--no-deps",
@@ -116,7 +121,8 @@ def assemble(work: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
+    wheels, modules = PACKS[sys.argv[2] if sys.argv[2:] else "peers"]
     with tempfile.TemporaryDirectory() as scratch:
-        unpack(Path(scratch))
+        unpack(Path(scratch), wheels)
         assemble(Path(scratch), out)
-        compile_flashinfer(Path(scratch), out / "flashinfer/data/aot")
+        compile_flashinfer(Path(scratch), out / "flashinfer/data/aot", modules)
