@@ -45,16 +45,20 @@ UNSEEDED = [({"temperature": 2.0, "top_k": 50}, LOGPROBS | SUPPORT)] * 4
 
 def body(index, settings, rest, seeded=True):
     prompt = [50 + index, *range(60, 60 + 4 * index), ord("t")] if seeded else [50]
-    settings = settings | {"max_new_tokens": LENGTH, "ignore_eos": True}
+    settings = {"max_new_tokens": LENGTH, "ignore_eos": True} | settings
     seed = {"sampling_seed": index - 2} if seeded else {}
     return {"input_ids": prompt, "sampling_params": settings | seed, **rest}
 
 
-def check(request, answer, places=LENGTH):
+def check(request, answer):
+    def close(found, due):
+        said = f"{found} for {due} in {request}"
+        torch.testing.assert_close(torch.tensor(found), due, atol=1e-4, rtol=0, msg=said)
+
     settings, prompt = request["sampling_params"], request["input_ids"]
     tokens, meta = answer["output_ids"], answer["meta_info"]
-    assert len(tokens) == LENGTH, answer
-    for place, token in enumerate(tokens[:places]):
+    assert len(tokens) == settings["max_new_tokens"], answer
+    for place, token in enumerate(tokens):
         logits = TABLE[(prompt + tokens[:place])[-1]].float()
         counts = torch.tensor(tokens[:place], dtype=torch.int64).bincount(minlength=VOCAB)
         logits -= settings.get("frequency_penalty", 0) * counts
@@ -93,17 +97,14 @@ def check(request, answer, places=LENGTH):
             close(meta["output_token_sampling_logprobs"][place], kept)
 
 
-def close(found, due):
-    torch.testing.assert_close(torch.tensor(found), due, atol=1e-4, rtol=0)
-
-
 def run(send, args):
     if args.drafts:  # only a request's first token is ours
-        requests = [body(index, settings, {}) for index, (settings, _) in enumerate(SEEDED[:2])]
+        first = {"max_new_tokens": 1}
+        requests = [body(index, settings | first, {}) for index, (settings, _) in enumerate(SEEDED)]
         for request, answer in zip(requests, send(requests), strict=True):
-            check(request, answer, places=1)
+            check(request, answer)
         return
-    cases = SEEDED + [GRAMMAR] * (not args.no_grammar)
+    cases = [*SEEDED, GRAMMAR]
     seeded = [body(index, *case) for index, case in enumerate(cases)]
     unseeded = [body(0, *case, seeded=False) for case in UNSEEDED]
     plain = [body(index, settings, {}) for index, (settings, _) in enumerate(SEEDED)]
@@ -179,7 +180,7 @@ def server(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("serve", "resolve-first", "deterministic", "drafts", "no-grammar"):
+    for flag in ("serve", "resolve-first", "deterministic", "drafts", "gpu"):
         parser.add_argument(f"--{flag}", action="store_true")
     parser.add_argument("--options", type=json.loads, default={}, help="more of SGLang's, as JSON")
     args = parser.parse_args()
@@ -196,10 +197,21 @@ def main():
             "device": "cpu", "attention_backend": "torch_native", "max_total_tokens": 2048,
             "chunked_prefill_size": 16, "log_level": "warning",
         }  # fmt: skip
+        if args.gpu:  # with what SGLang has in torch and Triton, so that a shim will do
+            options |= {
+                "device": "cuda", "attention_backend": "triton", "mem_fraction_static": 0.95,
+                "disable_prefill_cuda_graph": True, "cuda_graph_max_bs_decode": 16,
+            }  # fmt: skip
+            os.environ.update(
+                SGLANG_FORCE_FUSED_OP_BACKEND="torch",
+                SGLANG_ENABLE_JIT_DEEPGEMM="0",
+                SGLANG_IS_FLASHINFER_AVAILABLE="false",
+                SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK="1",
+            )
         if args.deterministic:
             options["enable_deterministic_inference"] = True
         if args.drafts:
-            options["speculative_algorithm"] = "NGRAM"
+            options |= {"speculative_algorithm": "NGRAM", "disable_overlap_schedule": True}
         options |= args.options
         with server(options) if args.serve else engine(options, args.resolve_first) as send:
             run(send, args)
