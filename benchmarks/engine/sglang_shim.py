@@ -7,14 +7,16 @@ runs is SGLang's own torch or Triton code.
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 __path__: list[str] = []
 
 
-def __getattr__(name: str) -> Callable[..., None]:
+def __getattr__(name: str) -> Callable[..., object]:
     if name.startswith("__"):
         raise AttributeError(name)
+    if name == "is_arch_support_pdl":  # a question, which Triton attention asks
+        return lambda: False
 
     def absent(*args: object, **kwargs: object) -> None:
         raise NotImplementedError(f"sgl_kernel's {name} is not installed")
@@ -36,3 +38,12 @@ class _Submodules:
 
 
 sys.meta_path.append(_Submodules())
+
+# Every Llama on CUDA imports this kernel, which needs the CuTe DSL and runs on Blackwell alone.
+_dual_gemm = ModuleType("sglang.kernels.ops.gemm.cutedsl_dual_gemm")
+vars(_dual_gemm).update(
+    MAX_DUAL_GEMM_DECODE_TOKENS=0,
+    DualGemmQuantMode=SimpleNamespace(UNQUANT=None),
+    can_use_dual_gemm=lambda *_: False,
+)
+sys.modules[_dual_gemm.__name__] = _dual_gemm
