@@ -35,7 +35,7 @@ def round_hidden(job: Job, row: int) -> None:
     job.reaches[row] = step * (math.sqrt(norm) + SIZE_RATIO * math.sqrt(rest) + 1)
 
 
-def bound_logits(thread: int, address: int) -> None:
+def bound_logits(address: int) -> None:
     job = as_job(address)
     while True:
         start = claim_next(pointer(address + _NEXT_CHUNK, np.int64)) * _CHUNK

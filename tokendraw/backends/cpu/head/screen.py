@@ -18,11 +18,12 @@ from ....interface.limits import GROUP
 from ....interface.plain_head import project
 from ....interface.quantised import QuantisedHead
 from ....interface.sampler import WarmupReport
-from .. import variants, workers
+from .. import variants
 from ..binding import bind_core, bind_features, data
 from ..cache import compile_cached
 from ..simd.structs import address
 from ..workspace import Workspace
+from . import team
 from .bounds import bound_logits
 from .records import Job
 from .settling import begin, settle
@@ -83,7 +84,6 @@ class CpuScreen:
         self._link()
         for source in _KERNELS:
             _kernel(source)
-        workers.start(self._threads() - 1)
         names = tuple(f"screen[{source.__name__}]" for source in _KERNELS)
         return WarmupReport(variants=names, seconds=time.perf_counter() - start)
 
@@ -117,7 +117,7 @@ class CpuScreen:
             return False
         if (bias := self._projection.bias) is not None:
             self._scratch["bias"][:vocab_size].copy_(bias[:vocab_size])
-        workers.run(_kernel(bound_logits), (job,), self._threads())
+        team.run(_kernel(bound_logits), job, self._threads())
         return not self.job.stale and bool(_kernel(settle)(job))
 
     def _threads(self) -> int:
@@ -138,4 +138,6 @@ def _kernel(source: Callable[..., Any]) -> Any:
     paths = sorted((path for path in own if path.name.endswith(".py")), key=str)
     text = b"".join(path.read_bytes() for path in [*paths, package / "interface" / "quantised.py"])
     name = f"{source.__name__}_{hashlib.sha256(text).hexdigest()[:16]}"
+    if source is bound_logits:
+        return compile_cached(numba.cfunc, source, name)
     return compile_cached(numba.njit, source, name, nogil=True)
