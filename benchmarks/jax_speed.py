@@ -1,9 +1,10 @@
 """Time `tokendraw.jax.sample` against JAX's usual samplers, on JAX's default device.
 
-    python benchmarks/jax_speed.py LOGITS.pt [--rows 1 8 64 256] [--settings top-p]
+    python benchmarks/jax_speed.py LOGITS.pt [--rows 1 8 64 256] [--settings top-p] [--scan]
 
 `model_logits.py` makes the input. All run under `jit` with traced settings, a value a row. A call
 is timed on the wall clock among others in flight, as in a decoding loop, and they take turns.
+With `--scan` that loop is a `lax.scan`, which leaves out the cost of calling from Python.
 """
 
 import argparse
@@ -78,10 +79,14 @@ def make_inputs(recorded: np.ndarray, rows: int, settings: dict[str, Any]) -> li
     ]
 
 
+def scanned(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    return lambda *stacked: jax.lax.map(lambda arguments: function(*arguments), stacked)
+
+
 def call_us(function: Callable[..., jax.Array], inputs: list[Input]) -> float:
     start = time.perf_counter()
     jax.block_until_ready([function(*arguments) for arguments in inputs])
-    return (time.perf_counter() - start) * 1e6 / len(inputs)
+    return (time.perf_counter() - start) * 1e6 / INPUTS
 
 
 def main() -> None:
@@ -92,16 +97,19 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 8, 64, 256])
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scan", action="store_true")
     args = parser.parse_args()
 
     recorded = torch.load(args.logits).float().numpy()
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {recorded.shape[1]:,} columns")
     print("| Settings | Rows | tokendraw, µs | Sort, µs | Ratio | Bisection, µs | Ratio |")
     print("|---" * 7 + "|")
-    functions = [jax.jit(function) for function in (ours, sorting, bisecting)]
+    functions = [jax.jit(scanned(f) if args.scan else f) for f in (ours, sorting, bisecting)]
     for name in args.settings:
         for rows in args.rows:
             inputs = make_inputs(recorded, rows, SETTINGS[name])
+            if args.scan:
+                inputs = [jax.tree.map(lambda *each: jnp.stack(each), *inputs)]
             times = [[call_us(f, inputs) for f in functions] for _ in range(args.rounds + 1)]
             own, *peers = map(statistics.median, zip(*times[1:], strict=True))  # the first compiles
             cells = " | ".join(f"{peer:,.0f} | {peer / own:.1f}" for peer in peers)
