@@ -4,6 +4,7 @@ import pytest
 jax = pytest.importorskip("jax")
 
 from tokendraw.jax.edits import edit  # noqa: E402
+from tokendraw.jax.noise import _exponential  # noqa: E402
 from tokendraw.jax.tallies import tally  # noqa: E402
 
 
@@ -32,3 +33,10 @@ def test_a_mass_is_precise_in_any_order_and_at_the_largest_vocabulary():
     assert mass(weights) == mass(np.sort(weights)) == mass(dice.permutation(weights))
     for row in weights, np.ones_like(weights), np.full_like(weights, 1 - 2**-24):
         np.testing.assert_allclose(mass(row), row.sum(dtype=np.float64), rtol=2e-7)
+
+
+def test_the_noise_is_precise_over_the_whole_range_of_hashes():
+    ends = np.geomspace(1, 2**32 - 1, 100_000).astype(np.uint32) - 1
+    words = np.concatenate([ends, ~ends, np.arange(0, 2**32, 2**15, np.uint32)])
+    due = -np.log1p(-(words + 0.5) / 2**32) / np.log(2)
+    np.testing.assert_allclose(jax.jit(_exponential)(words), due, rtol=5e-7)

@@ -28,12 +28,13 @@ class _Round(NamedTuple):
 def draw(
     row: Row, filters: Filters, keys: Words, greedy: Array, failed: Array, plan: Plan
 ) -> Array:
-    """The token's id."""
+    """The token's id, or 0 for a failed row."""
     greedy |= (filters.top_k == 1) | (filters.share == 0)
     row = row._replace(lowest=jnp.where(greedy, row.peak, row.lowest))
     places = row.places()
     levels = jnp.where(places.key > row.lowest - 1, row.levels(row.logits), -jnp.inf)
-    scores = levels - jnp.log(jnp.where(greedy, 1, token_noise(keys, places.id)))
+    # -E / weight is in the order of the contract's score, and needs no logarithm.
+    scores = -jnp.exp(-levels) * jnp.where(greedy, 1, token_noise(keys, places.id))
     token, (whole,) = race(scores, places.id, row.weights(), [row.holds(places)], plan.with_top_k)
 
     def surely_kept(winner: Place, rivals: Tally, bracket: Bracket) -> Array:
@@ -56,7 +57,7 @@ def draw(
         done |= filters.keep(ahead, bracket.least) | ~stays & surely_kept(successor, ahead, bracket)
         return _Round(done, select(stays, winner, successor), bracket)
 
-    winner, bracket = row.look_up(token), Bracket.of(whole, filters.top_k)
+    winner, bracket = row.look_up(jnp.where(failed, 0, token)), Bracket.of(whole, filters.top_k)
     state = _Round(greedy | failed | surely_kept(winner, whole, bracket), winner, bracket)
     if plan.first_round_unasked:
         state = one_round(state)

@@ -1,18 +1,25 @@
 """The contract's noise, in 32-bit words."""
 
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from tokendraw.interface.limits import GROUP
 
-from .floats import rounded
-
 # As in `tokendraw.interface.noise`, which would load torch. They never change.
 PHILOX_ROUNDS = 10
 PHILOX_MULTIPLIERS = np.array([0xD2511F53, 0xCD9E8D57], np.uint32)
 PHILOX_KEY_STEPS = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
 MIX_MULTIPLIERS = np.array([0x9E3779B1, 0x21F0AAAD, 0x735A2D97], np.uint32)
+
+_ROOT_HALF_KEY = 0x3F3504F3
+# log2(1 + x) / x, highest power first, from Chebyshev's nodes. It is good to 2e-7.
+_LOG2_SERIES = (
+    *(-0.14275974, 0.23265257, -0.24927182, 0.28728887),
+    *(-0.36022517, 0.48091671, -0.72135293, 1.442695),
+)
 
 Words = tuple[Array, ...]
 
@@ -53,15 +60,22 @@ def _mix(index: Array, a: Array, b: Array) -> Array:
 
 
 def _exponential(word: Array) -> Array:
-    """-log(1 - u), with u = (word + 0.5) / 2^32: by its series near 0, or from the complement."""
-    small = word < 2**28  # u < 1/16, where five terms are good to 2e-7
-    u = (jnp.where(small, word, ~word).astype(jnp.float32) + 0.5) * 2.0**-32
-    series = u * (1 + u * (1 / 2 + u * (1 / 3 + u * (1 / 4 + u * (1 / 5)))))
-    return jnp.where(small, rounded(series), -jnp.log(u))
+    """-log2(1 - u), with u = (word + 0.5) / 2^32. One polynomial serves both ends of the range."""
+    # `~word` stands for 1 - u, and for -u if it is read as signed.
+    rest, minus_u = (
+        (~word).astype(dtype).astype(jnp.float32) * 2.0**-32 + 2.0**-33
+        for dtype in (jnp.uint32, jnp.int32)
+    )
+    key = lax.bitcast_convert_type(rest, jnp.int32)
+    exponent = key - _ROOT_HALF_KEY >> 23  # leaves a mantissa between 1 / sqrt(2) and sqrt(2)
+    mantissa = lax.bitcast_convert_type(key - (exponent << 23), jnp.float32)
+    x = jnp.where(exponent == 0, minus_u, mantissa - 1)  # near 0, 1 - u has lost the digits of u
+    series = reduce(lambda total, term: total * x + term, _LOG2_SERIES)
+    return -(series * x + exponent.astype(jnp.float32))
 
 
 def token_noise(keys: Words, ids: Array) -> Array:
-    """E(token) for all of a row's ids, in whatever shape they have."""
+    """E(token) / log(2) for all of a row's ids, in whatever shape they have."""
     k0, k1, k2, k3 = keys
     token, group = ids.astype(jnp.uint32), lax.iota(jnp.uint32, -(-ids.size // GROUP))
     floor, leader = (

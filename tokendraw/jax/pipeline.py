@@ -52,7 +52,9 @@ def _varying_alike(arrays: _Tree) -> _Tree:
 def _sample_row(raw: Array, given: Mapping[str, Array], valid: Array, plan: Plan) -> SampleResult:
     # Behind a barrier, XLA neither folds a constant setting with the host's rounding, nor gives
     # one pass the logits before the model has rounded them, and another pass those after.
-    raw, given, valid = lax.optimization_barrier((raw, given, valid))
+    floats = {name: value for name, value in given.items() if value.dtype == jnp.float32}
+    raw, floats = lax.optimization_barrier((raw, floats))
+    given = {**given, **floats}
 
     row = Row.of(in_blocks(edit(raw, given), plan.vocab_size), given["temperature"])
     filtered = row.under_min_p(given["min_p"])
@@ -62,7 +64,7 @@ def _sample_row(raw: Array, given: Mapping[str, Array], valid: Array, plan: Plan
     status = jnp.where(row.peak == NAN_KEY, NAN, jnp.where(row.peak == -INFINITE_KEY, EMPTY, OK))
     status = jnp.where(valid, status, INVALID).astype(jnp.int32)
     failed = status != OK
-    token = jnp.where(failed, 0, draw(filtered, filters, keys, greedy, failed, plan))
+    token = draw(filtered, filters, keys, greedy, failed, plan)
     if "logprobs" not in given:
         return SampleResult(tokens=token, status=status)
 

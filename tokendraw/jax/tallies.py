@@ -4,7 +4,7 @@ Floats added in another order round differently, so each weight is rounded to a 
 and summed as integers. A row is one block, or [blocks, ids] of up to 2^14 tokens each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 LAST_ID = 2**31 - 1
+_NO_WEIGHT = np.float32(-1)
 _Tree = TypeVar("_Tree")
 
 
@@ -53,9 +54,13 @@ class Tally(NamedTuple):
 def _digits(weight: Array) -> tuple[Array, Array]:
     """Of a weight in [0, 2), in units of 2^-17 and 2^-35. Within a block, two digits will do."""
     scaled = weight * 2.0**17
-    high = scaled.astype(jnp.uint32)
-    low = jnp.minimum((scaled - high.astype(jnp.float32)) * 2.0**18 + 0.5, 2.0**18 - 1)
-    return high, low.astype(jnp.uint32)
+    high = jnp.floor(scaled)
+    return _nearest(high), _nearest(jnp.minimum((scaled - high) * 2.0**18, 2.0**18 - 1))
+
+
+def _nearest(value: Array) -> Array:
+    """The nearest integer, under 2^23. A cast would spend four more instructions on saturating."""
+    return lax.bitcast_convert_type(value + 2.0**23, jnp.uint32) - np.float32(2**23).view(np.uint32)
 
 
 def _widened(tokens: Any, high: Array, low: Array) -> Tally:
@@ -76,29 +81,55 @@ def race(
     counted: bool = True,
 ) -> tuple[Any, list[Tally]]:
     """The id with the highest score, the lowest among equals; and `tally`, in the same pass."""
-    digits = [
-        (among.astype(jnp.uint32) if counted else None, *_digits(jnp.where(among, weights, 0)))
-        for among in chosen
-    ]
-    best, digits = _reduce(None if scores is None else (scores, ids), digits)
-    sums = [_widened(*parts) for parts in digits]
+    best = None if scores is None else (scores, ids)
+    partials = [_Partial.of(jnp.where(among, weights, _NO_WEIGHT), counted) for among in chosen]
+    best, partials = _reduce(best, partials, _Partial.plus, _Partial.of(_NO_WEIGHT, counted))
+    sums = [_widened(*partial.digits()) for partial in partials]
     if jax.tree.leaves((best, sums))[0].ndim:
-        best, sums = _reduce(best, sums)
+        best, sums = _reduce(best, sums, _added, Tally(*np.zeros(4, np.uint32)))
     return best and best[1], sums
 
 
-def _reduce(best: Any, sums: Any) -> tuple[Any, Any]:
+class _Partial(NamedTuple):
+    """A sum within a block, and a weight that has yet to be added to it.
+
+    The reduction itself splits each weight into digits. If they were its operands, XLA would
+    write the weights to memory, so as not to compute them for each.
+    """
+
+    weight: Array
+    sums: tuple[Any, Array, Array]  # the count of tokens, if it is wanted, and two digits
+
+    @staticmethod
+    def of(weight: Any, counted: bool) -> "_Partial":
+        zero = jnp.zeros_like(weight, jnp.uint32) if weight.ndim else np.uint32(0)
+        return _Partial(weight, (zero if counted else None, zero, zero))
+
+    def digits(self) -> tuple[Any, Array, Array]:
+        count = None if self.sums[0] is None else (self.weight >= 0).astype(jnp.uint32)
+        return _added(self.sums, (count, *_digits(jnp.maximum(self.weight, 0))))
+
+    def plus(self, other: "_Partial") -> "_Partial":
+        return _Partial(other.weight, _added(self.digits(), other.sums))
+
+
+def _added(a: _Tree, b: _Tree) -> _Tree:
+    return jax.tree.map(lax.add, a, b)
+
+
+def _reduce(
+    best: Any, sums: list[_Tree], add: Callable[[_Tree, _Tree], _Tree], zero: _Tree
+) -> tuple[Any, list[_Tree]]:
     def merge(a: tuple, b: tuple) -> tuple:
-        (first, second), added = (a[0], b[0]), jax.tree.map(lax.add, a[1], b[1])
+        (first, second), added = (a[0], b[0]), list(map(add, a[1], b[1]))
         if first is None:
             return None, added
         wins = (first[0] > second[0]) | (first[0] == second[0]) & (first[1] < second[1])
         return select(wins, first, second), added
 
     loser = best and (np.array(-(2**31), best[0].dtype), np.int32(LAST_ID))
-    zeros = jax.tree.map(lambda _: np.uint32(0), sums)
     last_axis = jax.tree.leaves((best, sums))[0].ndim - 1
-    return lax.reduce((best, sums), (loser, zeros), merge, (last_axis,))
+    return lax.reduce((best, sums), (loser, [zero] * len(sums)), merge, (last_axis,))
 
 
 def highest(keys: Array) -> Array:
