@@ -34,7 +34,8 @@ def launch_each():
         operations.finish(reading, reals, tile.scale, tile.cap, 4096)
         operations.differentiate(tile, reading, reals, extra, tile.logits)
     operations.pack(lists, 0, 4096, kept)
-    operations.kept_logits(logits, logits, lists)
+    operations.kept_logits(logits, logits, logits[0], lists, logits[1])
+    operations.transpose(lists, lists.ids.float(), 2)
     operations.weighted_sums(logits, logits.dtype, lists, lists.ids.float(), logits, False)
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from math import nan
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
+import tokendraw
 from tokendraw import MaskLists, masks_from_logits, score, score_hidden
 from tokendraw.rl import sources, supports, tiles
 
@@ -215,6 +217,30 @@ def test_shapes_alone_are_served():
 def test_a_samplers_forced_backend_need_not_serve_the_trainers_device(monkeypatch):
     monkeypatch.setenv("TOKENDRAW_BACKEND", "gaudi")
     assert score(torch.zeros(1, 1), torch.tensor([0])).tolist() == [0]
+
+
+def test_a_backend_scores_from_its_registration_until_its_removal(monkeypatch):
+    monkeypatch.setenv("TOKENDRAW_BACKEND", "acme")
+    calls, arguments = [], (torch.zeros(1, 1), torch.tensor([0]))
+    portable = tokendraw.select_backend("cpu", backend="portable")
+
+    class Plugin:
+        @tokendraw.hookimpl
+        def tokendraw_backends(self):
+            return [
+                replace(
+                    portable, name="acme", scoring=lambda: calls.append(1) or portable.scoring()
+                )
+            ]
+
+    score(*arguments)
+    tokendraw.register(plugin := Plugin())
+    try:
+        score(*arguments)
+    finally:
+        tokendraw.unregister(plugin)
+    score(*arguments)
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize(

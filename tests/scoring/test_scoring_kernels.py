@@ -20,7 +20,7 @@ def test_the_triton_kernels_compile_with_wide_loads_and_no_atomics(fresh_python)
     kernels = json.loads(fresh_python(Path(__file__).with_name("compile_kernels.py"), 90))
     assert not any(kernel["atomics"] for kernel in kernels)
     wide = Counter(kernel["kernel"] for kernel in kernels if kernel["wide_loads"])
-    assert list(wide.values()) == [2, 2, 1, 2], "each that reads a dense tile, or the head"
+    assert list(wide.values()) == [2, 2, 1, 1], "each that reads a dense tile, or the head"
 
 
 @pytest.mark.parametrize("add", [False, True])
@@ -52,3 +52,15 @@ def test_lists_are_packed_as_numpy_packs_them_from_any_first_id(first_id, column
         out = kept.new_zeros(due.shape, dtype=torch.uint8)
         operations.pack(lists, first_id, columns, out)
         assert out.tolist() == due.tolist()
+
+
+def test_lists_are_transposed_as_in_torch_with_ids_outside_a_shard():
+    pytest.importorskip("triton")
+    from tokendraw.backends.cuda.scoring.operations import CudaScoring
+
+    kept = torch.rand(5, 600, device=DEVICE) < torch.tensor([[0], [1], [0], [0.1], [0]]).to(DEVICE)
+    lists = Lists(kept.nonzero()[:, 1].int() - 40, F.pad(kept.sum(1).cumsum(0), (1, 0)))
+    factors = torch.randn(len(lists.ids), device=DEVICE)
+    for ids in (512, 768):
+        both = (each.transpose(lists, factors, ids) for each in (CudaScoring(), TorchScoring()))
+        torch.testing.assert_close(*both, rtol=0, atol=0)

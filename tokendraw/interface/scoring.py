@@ -106,10 +106,18 @@ class ScoreOperations(Protocol):
         `out` has their shape, and adjacent columns. It may be the logits themselves.
         """
 
-    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
-        """float32: `hidden[row] @ head[id]` for each listed id, or 0 for one outside the head.
+    def kept_logits(
+        self, hidden: Tensor, head: Tensor, bias: Tensor | None, lists: Lists, out: Tensor
+    ) -> None:
+        """Write `hidden[row] @ head[id] + bias[id]` for each listed id; 0 for one outside the head.
 
-        The head is rounded to the dtype of `hidden` as it is read.
+        The bias and `out` have the dtype of `hidden`, to which the head is rounded as it is read.
+        """
+
+    def transpose(self, lists: Lists, factors: Tensor, ids: int) -> tuple[Lists, Tensor]:
+        """For each id below `ids`, the rows that list it, ascending; and the factors in that order.
+
+        Negative ids come before the first list, so that its start need not be 0.
         """
 
     def weighted_sums(

@@ -16,7 +16,8 @@ class Inputs(NamedTuple):
     bias: Tensor | None
     wanted: Tensor  # int64 [rows, 1 + named]: the token, and then the named ids
     temperatures: Tensor
-    spans: Tensor | None  # of `MaskLists`, on the host: the lists' starts, sizes and highest ids
+    spans: Tensor | None  # of `MaskLists`, on the host: the lists' starts and sizes
+    extent: Tensor | None  # beside it: -1 if a token has no mask, the greatest size, the highest id
     offsets: Tensor | None  # of `MaskLists` too, on the device
     ids: Tensor | None  # of either kind of masks, flat, and ascending within a row
     counts: Tensor | None  # of `SamplingMasks`

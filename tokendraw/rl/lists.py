@@ -42,7 +42,7 @@ class MaskLists:
     unmasked: np.ndarray | None = None
 
     # What `to` leaves for scoring: these fields of `Inputs`.
-    _spans = _offsets = _ids = None
+    _spans = _extent = _offsets = _ids = None
 
     def __post_init__(self) -> None:
         for name in ("token_ids", "offsets", "tokens_per_request"):
@@ -170,13 +170,15 @@ class MaskLists:
         The fields stay NumPy arrays: work is planned on the host, from the lists' sizes.
         """
         ids, offsets = _ascending(self.token_ids, self.offsets)
-        sizes, spans = np.diff(offsets), np.zeros((3, len(self)), np.int64)
-        spans[0], spans[1] = offsets[:-1], np.where(self._sizes() < 0, -1, sizes)
-        spans[2, sizes > 0] = ids[offsets[1:][sizes > 0] - 1]
-        moved = copy.copy(self)
+        sizes, moved = np.where(self._sizes() < 0, -1, np.diff(offsets)), copy.copy(self)
+        extent = [sizes.min(initial=0), sizes.max(initial=0), ids.max(initial=0)]
         with torch.inference_mode(False):  # a later call may save them for its backward pass
-            there = [torch.tensor(array, device=device) for array in (offsets, ids)]
-            vars(moved).update(_spans=torch.from_numpy(spans), _offsets=there[0], _ids=there[1])
+            vars(moved).update(
+                _spans=torch.from_numpy(np.stack([offsets[:-1], sizes])),
+                _extent=torch.from_numpy(np.array(extent, np.int64)),
+                _offsets=torch.tensor(offsets, device=device),
+                _ids=torch.tensor(ids, device=device),
+            )
         return moved
 
     def pad(self, positions: int | None = None, width: int | None = None) -> Tensor:

@@ -1,24 +1,28 @@
 """The forward and the backward pass, on ordinary tensors."""
 
 import math
-from contextlib import suppress
+import os
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..interface.backend import Backend
 from ..interface.errors import BackendError
 from ..interface.memory import readable
 from ..interface.scoring import ScoreOperations
-from ..registry.discovery import portable_backend
+from ..registry.discovery import list_backends, portable_backend
 from ..registry.operations import operations_backend
+from ..registry.selection import FORCING_VARIABLE
 from .job import Found, Inputs, Options, Upstream, blank
 from .shards import check_same_tokens
 from .sources import Head, Logits
 from .supports import Supports, scored_rows
 
 _TUNED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+_chosen: dict[object, tuple[tuple[Backend, ...], Backend]] = {}
 
 
 class Plan(NamedTuple):
@@ -82,11 +86,22 @@ def _source(inputs: Inputs, options: Options, plan: Plan) -> Head | Logits:
 
 
 def _operations(inputs: Inputs, name: str | None) -> ScoreOperations:
-    scoring = None
-    # TOKENDRAW_BACKEND may name the sampler's backend, which need not serve the trainer's device.
-    with suppress(*([BackendError] if name is None else [])):
-        scoring = operations_backend(inputs.source.device, name).scoring
-    if scoring is None or any(x.dtype not in _TUNED_DTYPES for x in inputs[:2] if x is not None):
-        scoring = portable_backend().scoring
+    backend = _backend(inputs.source.device, name)
+    tuned = all(x.dtype in _TUNED_DTYPES for x in inputs[:2] if x is not None)
+    scoring = (backend.scoring if tuned else None) or portable_backend().scoring
     assert scoring is not None
     return scoring()
+
+
+def _backend(device: torch.device, name: str | None) -> Backend:
+    """Probing a GPU takes the host long, so a choice stands until the registry changes."""
+    key, listed = (device, name, os.environ.get(FORCING_VARIABLE)), list_backends()
+    if key not in _chosen or _chosen[key][0] is not listed:
+        try:
+            _chosen[key] = listed, operations_backend(device, name)
+        except BackendError:
+            if name is not None:
+                raise
+            # TOKENDRAW_BACKEND names the sampler's backend, which need not serve this device.
+            _chosen[key] = listed, portable_backend()
+    return _chosen[key][1]

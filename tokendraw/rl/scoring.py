@@ -247,15 +247,15 @@ def _spread(name: str, tensor: Tensor, shape: tuple[int, ...], tokens: Tensor) -
 def _mask_tensors(
     masks: SamplingMasks | MaskLists | None, wanted: Tensor, vocab_size: int, with_ids: bool
 ) -> tuple[Tensor | None, ...]:
-    """The last five fields of `Inputs`."""
+    """The last six fields of `Inputs`."""
     device, rows = wanted.device, wanted.shape[0]
     if masks is None:
-        return None, None, None, None, None
+        return (None,) * 6
     if isinstance(masks, MaskLists):
         if masks._ids is None or masks._ids.device != device:
             compiling = torch.compiler.is_dynamo_compiling()
             masks = outside_graph(masks.to, device) if compiling else masks.to(device)
-        return masks._spans, masks._offsets, masks._ids, None, None
+        return masks._spans, masks._extent, masks._offsets, masks._ids, None, None
     if not isinstance(masks, SamplingMasks):
         raise ValueError(f"masks must be SamplingMasks or MaskLists, not {type(masks).__name__}")
     if (masks.counts.shape[0], masks.vocab_size) != (rows, vocab_size):
@@ -271,5 +271,5 @@ def _mask_tensors(
         return _copy(tensor, device)
 
     if not with_ids:
-        return None, None, None, None, copy("packed")
-    return None, None, copy("token_ids").flatten(), copy("counts"), copy("packed")
+        return None, None, None, None, None, copy("packed")
+    return None, None, None, copy("token_ids").flatten(), copy("counts"), copy("packed")

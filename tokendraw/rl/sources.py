@@ -116,11 +116,13 @@ class Head(_Source):
         assert inputs.head is not None
         self._hidden, self._device = inputs.source.contiguous(), inputs.source.device
         self._ids = min(options.vocab_size - options.first_id, inputs.head.shape[0])
-        self._head = _first(inputs.head, self._ids).contiguous()
+        self._head = _part(inputs.head, slice(0, self._ids)).contiguous()
         self._bias = (
-            None if inputs.bias is None else inputs.bias[: self._ids].to(self._hidden.dtype)
+            None
+            if inputs.bias is None
+            else inputs.bias[: self._ids].to(self._hidden.dtype).contiguous()
         )
-        self._wide = np.flatnonzero(supports.wide)
+        self._wide = supports.wide
         size = _GPU_TILE_BYTES if self._device.type == "cuda" else _TILE_BYTES
         self._tile_size = size // self._hidden.itemsize
 
@@ -140,8 +142,8 @@ class Head(_Source):
         for run in self.supports.narrow_runs:
             self._differentiate_narrow(run, found, upstream, out)
             out.begun = True
-        most = _MOST_ROWS // 2 if self.supports.is_masked(self._wide) else _MOST_ROWS
-        for rows in _even_parts(self._wide, most):  # the bits take memory too
+        has_bits = len(self._wide) and self.supports.is_masked(self._wide)  # they take memory too
+        for rows in _even_parts(self._wide, _MOST_ROWS // 2 if has_bits else _MOST_ROWS):
             self._differentiate_wide(rows, found, upstream, out)
             out.begun = True
         if out.head is not None and (written := self._ids if out.begun else 0) < head.shape[0]:
@@ -159,12 +161,10 @@ class Head(_Source):
 
     def _read_narrow(self, run: Run, kept_logits: Tensor) -> tuple[Rows, Reading]:
         lists, (hidden,) = self._own(run.lists), self._of(run.rows, self._hidden)
-        logits = self.operations.kept_logits(hidden, self._head, lists)
-        if self._bias is not None:
-            inside = lists.ids.clamp(0, self._ids - 1)
-            logits += self._bias.index_select(0, inside).where(inside == lists.ids, 0)
-        logits = reduced(logits, "sum", self.options.group)  # all but one rank have 0
-        logits = kept_logits[run.saved].copy_(logits)  # rounded, as a matmul's would be
+        logits = _part(kept_logits, run.saved)
+        self.operations.kept_logits(hidden, self._head, self._bias, lists, logits)
+        if self.options.group is not None:  # all but one rank have 0
+            logits.copy_(reduced(logits, "sum", self.options.group))
         return self._read(
             self._tile(logits, run.rows, lists=run.lists, longest=run.longest), run.rows
         )
@@ -174,7 +174,7 @@ class Head(_Source):
     ) -> None:
         operations, lists, dtype = self.operations, self._own(run.lists), self._hidden.dtype
         hidden, to_hidden = self._of(run.rows, self._hidden, out.hidden)
-        logits = found.kept_logits[run.saved]
+        logits = _part(found.kept_logits, run.saved)
         tile = self._tile(logits, run.rows, lists=run.lists, longest=run.longest)
         factors = torch.empty_like(logits, dtype=found.picked.dtype)
         operations.differentiate(tile, *self._slopes(run.rows, found, upstream), factors)
@@ -182,13 +182,11 @@ class Head(_Source):
             operations.weighted_sums(self._head, dtype, lists, factors, to_hidden, False)
         if out.head is None and out.bias is None:
             return
-        # Sorting by id gives each row of the head one list of hidden states, in a fixed order.
-        ids, order = lists.ids.sort(stable=True)
-        owners = torch.searchsorted(lists.starts[1:], order, right=True, out_int32=True)
-        every = torch.arange(self._ids + 1, dtype=ids.dtype, device=self._device)
-        by_id = Lists(owners, torch.searchsorted(ids, every)), factors.index_select(0, order)
+        by_id = operations.transpose(lists, factors, self._ids)
         if out.head is not None:
-            operations.weighted_sums(hidden, dtype, *by_id, _first(out.head, self._ids), out.begun)
+            operations.weighted_sums(
+                hidden, dtype, *by_id, _part(out.head, slice(0, self._ids)), out.begun
+            )
         if out.bias is not None:
             ones = hidden.new_ones(len(hidden), 1)
             operations.weighted_sums(ones, dtype, *by_id, out.bias[: self._ids, None], True)
@@ -242,8 +240,8 @@ class Head(_Source):
         return upload(rows, self._device)
 
 
-def _first(tensor: Tensor, count: int) -> Tensor:
-    return tensor if tensor.shape[0] == count else tensor[:count]
+def _part(tensor: Tensor, rows: slice) -> Tensor:
+    return tensor if rows == slice(0, tensor.shape[0]) else tensor[rows]
 
 
 def _wide(tensor: Tensor) -> torch.dtype:

@@ -31,34 +31,39 @@ class Supports:
 
     Attributes:
         sizes: Each row's count of ids; -1 if it has no mask, or has only bits.
-        wide: Whether each row is to be multiplied by the whole head.
+        wide: The rows that are to be multiplied by the whole head.
     """
 
     def __init__(self, inputs: Inputs, scored: np.ndarray, vocab_size: int) -> None:
-        self._ids, self._packed, self._has_lists = inputs.ids, inputs.packed, False
-        self._device, self._offsets, rows = inputs.wanted.device, None, len(scored)
+        self._ids, self._packed, self._offsets = inputs.ids, inputs.packed, inputs.offsets
+        self._device, self._has_lists = inputs.wanted.device, inputs.spans is not None
+        if inputs.spans is not None and _all_narrow(inputs, vocab_size):
+            (self._starts, self.sizes), self.wide = inputs.spans.numpy(), np.zeros(0, np.int64)
+            return
+        rows = len(scored)
         self._starts, self.sizes = np.zeros(rows, np.int64), np.full(rows, -1)
         if inputs.spans is not None:
-            (starts, sizes, _), self._has_lists = inputs.spans.numpy(), True
-            listed = slice(None) if len(sizes) == rows else scored
-            self._starts[listed], self.sizes[listed] = starts, sizes
-            self._offsets = inputs.offsets if scored.all() else None
+            listed = slice(None) if inputs.spans.shape[1] == rows else scored
+            self._starts[listed], self.sizes[listed] = inputs.spans.numpy()
         elif inputs.counts is not None and inputs.ids is not None:
             width, counts = len(inputs.ids) // rows, np.maximum(inputs.counts.cpu().numpy(), 0)
             self._starts = np.arange(rows) * width
             self.sizes = np.where(counts > width, -1, counts)
         self.sizes[~scored] = 0
-        self.wide = _is_wide(self.sizes, self._device, vocab_size)
+        self.wide = _wide_rows(self.sizes, self._device, vocab_size)
+        if len(self.wide) or not scored.all():
+            self._offsets = None
 
     @cached_property
     def narrow_runs(self) -> list[Run]:
         ids, offsets, count = self._ids, self._offsets, len(self.sizes)
         if ids is None or not (pairs := ids.shape[0]):
             return []
-        fits = count <= _MOST_ROWS and pairs <= _MOST_PAIRS
-        if fits and offsets is not None and not self.wide.any():  # the lists serve as they stand
-            return [Run(slice(0, count), Lists(ids, offsets), int(self.sizes.max()), slice(pairs))]
-        sizes, found = self.sizes * ~self.wide, []
+        if offsets is not None and count <= _MOST_ROWS and pairs <= _MOST_PAIRS:  # as they stand
+            longest = int(self.sizes.max())
+            return [Run(slice(0, count), Lists(ids, offsets), longest, slice(0, pairs))]
+        sizes, found = self.sizes.copy(), []
+        sizes[self.wide] = 0
         bounds = _bounds(sizes)
         for rows in runs(bounds, _MOST_ROWS, _MOST_PAIRS):
             own = bounds[rows.start : rows.stop + 1]
@@ -112,12 +117,12 @@ def scored_rows(inputs: Inputs, vocab_size: int) -> np.ndarray:
     """False for padding, if it is worth waiting for the device to learn that. Checks the lists."""
     rows, waits = inputs.wanted.shape[0], inputs.head is not None
     lists, device = rows, inputs.wanted.device
-    if inputs.spans is not None:
-        _, sizes, highest = inputs.spans.numpy()
-        if highest.max(initial=0) >= vocab_size:
-            raise ValueError(f"masks hold the id {highest.max()}, outside vocab_size={vocab_size}")
-        lists = len(sizes)
-        waits = lists != rows or (waits and bool(_is_wide(sizes, device, vocab_size).any()))
+    if inputs.spans is not None and inputs.extent is not None:
+        if (highest := inputs.extent.tolist()[2]) >= vocab_size:
+            raise ValueError(f"masks hold the id {highest}, outside vocab_size={vocab_size}")
+        waits = waits and not _all_narrow(inputs, vocab_size)
+        waits = waits and len(_wide_rows(inputs.spans.numpy()[1], device, vocab_size)) > 0
+        waits |= (lists := inputs.spans.shape[1]) != rows
     if not waits:
         return np.ones(rows, bool)
     scored = inputs.wanted[:, 0].cpu().numpy() >= 0
@@ -132,15 +137,28 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if cuda else tensor).to(device, non_blocking=cuda)
 
 
-def _is_wide(sizes: np.ndarray, device: torch.device, vocab_size: int) -> np.ndarray:
-    """Whether the whole head is quicker to multiply than a row's part of it is to fetch."""
-    limit = max(64, min(vocab_size // (128 if device.type == "cuda" else 16), _LONGEST))
-    unlisted = sizes < 0
-    wide = unlisted | (sizes > limit)
+def _narrow_limit(device: torch.device, vocab_size: int) -> int:
+    """The widest mask whose rows of the head are quicker to fetch than all are to multiply."""
+    return max(64, min(vocab_size // (128 if device.type == "cuda" else 16), _LONGEST))
+
+
+def _all_narrow(inputs: Inputs, vocab_size: int) -> bool:
+    """Whether each token has a list within that limit, which leaves nothing to plan."""
+    assert inputs.spans is not None
+    assert inputs.extent is not None
+    (least, most, _), wanted = inputs.extent.tolist(), inputs.wanted
+    every = least >= 0 and inputs.spans.shape[1] == wanted.shape[0]
+    return every and most <= _narrow_limit(wanted.device, vocab_size)
+
+
+def _wide_rows(sizes: np.ndarray, device: torch.device, vocab_size: int) -> np.ndarray:
+    limit = _narrow_limit(device, vocab_size)
+    wide = np.flatnonzero((sizes < 0) | (sizes > limit))
     # However few the wide rows, they take five passes over the head or its gradient, where a listed
     # id takes about two rows from memory. So a thin tail of long lists is fetched too.
-    thin = (sizes[wide] - limit).sum() <= 2 * vocab_size and sizes.max(initial=0) <= _LONGEST
-    return unlisted if thin and not unlisted.any() else wide
+    tail = sizes[wide]
+    thin = ((tail > 0) & (tail <= _LONGEST)).all() and (tail - limit).sum() <= 2 * vocab_size
+    return wide[:0] if thin else wide
 
 
 def _bounds(sizes: np.ndarray) -> np.ndarray:

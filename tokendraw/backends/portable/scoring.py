@@ -85,16 +85,20 @@ class TorchScoring:
         if places is not None:
             torch.index_select(slopes.view(-1), 0, places, out=out)
 
-    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
-        ids, starts = lists
-        logits = hidden.new_empty(len(ids), dtype=_wide(hidden))
-        owners = torch.repeat_interleave(starts.diff(), output_size=len(ids))
-        size = max(1, _chunk_size(hidden) // hidden.shape[1])
-        for out, rows, some in zip(*(x.split(size) for x in (logits, owners, ids)), strict=True):
-            inside = some.clamp(0, len(head) - 1)
-            products = head[inside].to(hidden.dtype).to(out.dtype).mul_(hidden[rows])
-            out.copy_(products.sum(1).masked_fill_(inside != some, 0))
-        return logits
+    def kept_logits(
+        self, hidden: Tensor, head: Tensor, bias: Tensor | None, lists: Lists, out: Tensor
+    ) -> None:
+        logits = self._dot_products(hidden, head, lists)
+        if bias is not None:
+            inside = lists.ids.clamp(0, len(head) - 1)
+            logits += bias.index_select(0, inside).where(inside == lists.ids, 0)
+        out.copy_(logits)
+
+    def transpose(self, lists: Lists, factors: Tensor, ids: int) -> tuple[Lists, Tensor]:
+        ascending, order = lists.ids.sort(stable=True)
+        owners = torch.searchsorted(lists.starts[1:], order, right=True, out_int32=True)
+        every = torch.arange(ids + 1, dtype=ascending.dtype, device=ascending.device)
+        return Lists(owners, torch.searchsorted(ascending, every)), factors.index_select(0, order)
 
     def weighted_sums(
         self,
@@ -115,6 +119,18 @@ class TorchScoring:
             every = torch.arange(len(parts), device=parts.device)
             sums = F.embedding_bag(every, parts, starts[rows] - run.start, mode="sum")
             out[rows] = sums.add_(out[rows]) if add else sums
+
+    def _dot_products(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
+        """`kept_logits` with no bias, and not yet rounded."""
+        ids, starts = lists
+        logits = hidden.new_empty(len(ids), dtype=_wide(hidden))
+        owners = torch.repeat_interleave(starts.diff(), output_size=len(ids))
+        size = max(1, _chunk_size(hidden) // hidden.shape[1])
+        for out, rows, some in zip(*(x.split(size) for x in (logits, owners, ids)), strict=True):
+            inside = some.clamp(0, len(head) - 1)
+            products = head[inside].to(hidden.dtype).to(out.dtype).mul_(hidden[rows])
+            out.copy_(products.sum(1).masked_fill_(inside != some, 0))
+        return logits
 
     def _summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
         """For a rectangle, and with columns for ids."""

@@ -30,14 +30,6 @@ _ROW_BYTES = -(-ctypes.sizeof(Row) // 64) * 64  # type: ignore[arg-type]
 class CpuScoring(TorchScoring):
     """`ScoreOperations`. A soft cap's softmax, and what has to end in float16, take torch ops."""
 
-    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
-        if head.dtype != hidden.dtype == torch.float16:
-            return super().kept_logits(hidden, head, lists)
-        logits = torch.empty_like(lists.ids, dtype=torch.float32)
-        work = _product_work(head, hidden.dtype, hidden, lists, results=data(logits))
-        _run(products.kept_logits, work, len(logits) * head.shape[1])
-        return logits
-
     def weighted_sums(
         self,
         table: Tensor,
@@ -51,6 +43,14 @@ class CpuScoring(TorchScoring):
             return super().weighted_sums(table, dtype, lists, factors, out, add)
         work = _product_work(table, dtype, out, lists, factors=data(factors), add=add)
         _run(products.weighted_sums, work, len(factors) * table.shape[1] + out.numel())
+
+    def _dot_products(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
+        if head.dtype != hidden.dtype == torch.float16:
+            return super()._dot_products(hidden, head, lists)
+        logits = torch.empty_like(lists.ids, dtype=torch.float32)
+        work = _product_work(head, hidden.dtype, hidden, lists, results=data(logits))
+        _run(products.kept_logits, work, len(logits) * head.shape[1])
+        return logits
 
     def _summarize(self, tile: Tile, pivots: Tensor | None, maxima: Tensor | None) -> Tensor:
         if tile.cap is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ....interface.scoring import Lists, Reading, Summary, Tile
 from .backward import differentiate_kernel
 from .forward import finish_kernel, pack_kernel, pick_kernel, summarize_kernel
-from .products import kept_logits_kernel, weighted_sums_kernel
+from .products import kept_logits_kernel, transpose_kernel, weighted_sums_kernel
 from .rows import PICKS
 
 _DTYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
@@ -28,8 +28,8 @@ class Tuning:
     softmax: tuple[int, int] = (512, 8)  # lanes, warps
     dots: tuple[int, int, int] = (2, 4096, 4)  # pairs, block, warps
     dot_shares: int = 4
-    sums: tuple[int, int, int] = (4, 1024, 1)
-    long_sums: tuple[int, int, int] = (32, 256, 1)
+    sums: tuple[int, int] = (4, 1024)  # pairs, block
+    long_sums: tuple[int, int] = (32, 256)
     longest: int = 128
 
 
@@ -75,12 +75,20 @@ class CudaScoring:
         arguments = *_place(tile), *tile[1:4], *reading, count, to_logprobs, to_entropy
         _launch(differentiate_kernel, (rows,), warps, *arguments, out, out.stride(0), lanes)
 
-    def kept_logits(self, hidden: Tensor, head: Tensor, lists: Lists) -> Tensor:
-        logits = torch.empty_like(lists.ids, dtype=torch.float32)
+    def kept_logits(
+        self, hidden: Tensor, head: Tensor, bias: Tensor | None, lists: Lists, out: Tensor
+    ) -> None:
         (rows, width), (pairs, block, warps) = hidden.shape, TUNING.dots
-        arguments = hidden, head, head.shape[0], *lists, logits, width, pairs, _fit(block, width)
+        arguments = hidden, head, head.shape[0], bias, *lists, out, width, pairs, _fit(block, width)
         _launch(kept_logits_kernel, (rows, TUNING.dot_shares), warps, *arguments)
-        return logits
+
+    def transpose(self, lists: Lists, factors: Tensor, ids: int) -> tuple[Lists, Tensor]:
+        pairs, rows = factors.shape[0], lists.starts.shape[0] - 1
+        by_id = Lists(torch.empty_like(lists.ids), lists.starts.new_empty(ids + 1))
+        moved, grid = torch.empty_like(factors), (max(pairs, ids) // 256 + 1,)
+        arguments = *lists.ids.sort(stable=True), pairs, lists.starts, rows, factors, ids
+        _launch(transpose_kernel, grid, 4, *arguments, *by_id, moved, 256)
+        return by_id, moved
 
     def weighted_sums(
         self,
@@ -92,13 +100,23 @@ class CudaScoring:
         add: bool,
     ) -> None:
         (rows, width), longest = out.shape, TUNING.longest
-        arguments = table, table.shape[0], *lists, factors, out, rows, longest, _DTYPES[dtype], add
-        # A common token's list is thousands long. It gets more programs, with more loads in flight.
-        marks = -(-factors.shape[0] // longest)
-        for long, count, tuning in ((True, marks, TUNING.long_sums), (False, rows, TUNING.sums)):
-            pairs, block, warps = tuning[0], _fit(tuning[1], width), tuning[2]
-            grid = (count * -(-width // block),)
-            _launch(weighted_sums_kernel, grid, warps, *arguments, width, long, pairs, block)
+        long, short = (
+            (pairs, _fit(size, width)) for pairs, size in (TUNING.long_sums, TUNING.sums)
+        )
+        first = -(-factors.shape[0] // longest) * -(-width // long[1])
+        grid = (first + rows * -(-width // short[1]),)
+        arguments = (
+            table,
+            table.shape[0],
+            *lists,
+            factors,
+            out,
+            rows,
+            longest,
+            first,
+            _DTYPES[dtype],
+        )
+        _launch(weighted_sums_kernel, grid, 1, *arguments, add, width, *long, *short)
 
 
 def _launch(kernel: Any, grid: tuple[int, ...], warps: int, *arguments: Any) -> None:
@@ -109,8 +127,11 @@ def _launch(kernel: Any, grid: tuple[int, ...], warps: int, *arguments: Any) -> 
     if index >= 0 and index != torch.cuda.current_device():  # Triton takes the current one
         with torch.cuda.device(index):
             return _launch(kernel, grid, warps, *arguments)
-    values = [x.data_ptr() if isinstance(x, Tensor) else x for x in arguments]
-    kinds = [x if x is y else (x.dtype, y % 16) for x, y in zip(arguments, values, strict=True)]
+    values, kinds = list(arguments), list(arguments)
+    for place, tensor in enumerate(arguments):
+        if isinstance(tensor, Tensor):
+            values[place] = address = tensor.data_ptr()
+            kinds[place] = tensor.dtype, address % 16
     if compiled := _compiled.get(key := (kernel.fn, index, warps, *kinds)):
         compiled[(*grid, 1, 1)[:3]](*values)  # it would check a tensor with the driver, slowly
         return

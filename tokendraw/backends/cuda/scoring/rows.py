@@ -41,16 +41,23 @@ def locate(
 
 
 @triton.jit
+def last_at_most(ascending: tl.tensor, count: tl.tensor, value: tl.tensor) -> tl.tensor:
+    """Bisects for the place of the last entry that is at most `value`; 0 if none is."""
+    low, span = tl.zeros_like(value), count
+    while span > 1:
+        middle = low + span // 2
+        low = tl.where(tl.load(ascending + middle) <= value, middle, low)
+        span -= span // 2
+    return low
+
+
+@triton.jit
 def column_of(
     token: tl.tensor, first_id: tl.tensor, columns: tl.tensor, ids: tl.tensor, start: tl.tensor
 ) -> tl.tensor:
     """Where int64 ids stand in a row. One that it lacks lies outside it."""
     if ids is not None:
-        low, span = tl.zeros_like(token), columns
-        while span > 1:
-            middle = low + span // 2
-            low = tl.where(tl.load(ids + start + middle) <= token, middle, low)
-            span -= span // 2
+        low = last_at_most(ids + start, columns, token)
         column = tl.where(tl.load(ids + start + low, low < columns, -1) == token, low, -1)
     else:
         column = token - first_id
