@@ -29,9 +29,17 @@ def reference(logits=LOGITS, **given):
 
 def test_all_the_features_together_give_the_references_result():
     logits, features = jax_cases.logits(np.float16), jax_cases.features()
-    found = sample(logits, **SETTINGS, **features, logprobs_mode="processed")
+
+    def in_a_large_batch(given):
+        """Which takes its first round of rejection outside the loop."""
+        given = jax.tree.map(lambda rows: np.concatenate([rows] * 3), given | {"logits": logits})
+        return jax.tree.map(
+            lambda rows: np.asarray(rows)[-ROWS:], sample(**given, logprobs_mode="processed")
+        )
+
+    found = in_a_large_batch(SETTINGS | features)
     wrapping = {"logprob_token_ids": features["logprob_token_ids"] + np.int64(2**32)}
-    beyond = sample(logits, **SETTINGS, **features | wrapping, logprobs_mode="processed")
+    beyond = in_a_large_batch(SETTINGS | features | wrapping)
     assert np.isfinite(found.logprobs.named).any() and np.isneginf(beyond.logprobs.named).all()
 
     del features["prompt_counts"], features["output_counts"]
