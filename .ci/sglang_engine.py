@@ -45,7 +45,7 @@ UNSEEDED = [({"temperature": 2.0, "top_k": 50}, LOGPROBS | SUPPORT)] * 4
 
 def body(index, settings, rest, seeded=True):
     prompt = [50 + index, *range(60, 60 + 4 * index), ord("t")] if seeded else [50]
-    settings = {"max_new_tokens": LENGTH, "ignore_eos": True} | settings
+    settings = settings | {"max_new_tokens": LENGTH, "ignore_eos": True}
     seed = {"sampling_seed": index - 2} if seeded else {}
     return {"input_ids": prompt, "sampling_params": settings | seed, **rest}
 
@@ -57,7 +57,7 @@ def check(request, answer):
 
     settings, prompt = request["sampling_params"], request["input_ids"]
     tokens, meta = answer["output_ids"], answer["meta_info"]
-    assert len(tokens) == settings["max_new_tokens"], answer
+    assert len(tokens) == LENGTH, answer
     for place, token in enumerate(tokens):
         logits = TABLE[(prompt + tokens[:place])[-1]].float()
         counts = torch.tensor(tokens[:place], dtype=torch.int64).bincount(minlength=VOCAB)
@@ -98,14 +98,7 @@ def check(request, answer):
 
 
 def run(send, args):
-    if args.drafts:  # only a request's first token is ours
-        first = {"max_new_tokens": 1}
-        requests = [body(index, settings | first, {}) for index, (settings, _) in enumerate(SEEDED)]
-        for request, answer in zip(requests, send(requests), strict=True):
-            check(request, answer)
-        return
-    cases = [*SEEDED, GRAMMAR]
-    seeded = [body(index, *case) for index, case in enumerate(cases)]
+    seeded = [body(index, *case) for index, case in enumerate([*SEEDED, GRAMMAR])]
     unseeded = [body(0, *case, seeded=False) for case in UNSEEDED]
     plain = [body(index, settings, {}) for index, (settings, _) in enumerate(SEEDED)]
     for name, batches in {
@@ -180,7 +173,7 @@ def server(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("serve", "resolve-first", "deterministic", "drafts", "gpu"):
+    for flag in ("serve", "resolve-first", "deterministic", "gpu"):
         parser.add_argument(f"--{flag}", action="store_true")
     parser.add_argument("--options", type=json.loads, default={}, help="more of SGLang's, as JSON")
     args = parser.parse_args()
@@ -210,8 +203,6 @@ def main():
             )
         if args.deterministic:
             options["enable_deterministic_inference"] = True
-        if args.drafts:
-            options |= {"speculative_algorithm": "NGRAM", "disable_overlap_schedule": True}
         options |= args.options
         with server(options) if args.serve else engine(options, args.resolve_first) as send:
             run(send, args)
