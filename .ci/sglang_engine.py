@@ -20,6 +20,7 @@ import torch
 from engine_model import TABLE, VOCAB, save_model
 
 import tokendraw
+from tokendraw.integrations.importing import after_import
 
 LENGTH = 12
 LOWEST = torch.finfo(torch.float32).min
@@ -41,6 +42,19 @@ SEEDED = [
 ]
 GRAMMAR = ({"regex": "[0-9]{20}", "top_p": 0.9}, LOGPROBS | {"top_logprobs_num": 12})
 UNSEEDED = [({"temperature": 2.0, "top_k": 50}, LOGPROBS | SUPPORT)] * 4
+
+
+# SGLang's batch-invariant kernels need an accelerator, and this model is exact without them. Each
+# scheduler runs these lines too, as it is spawned.
+if "--deterministic" in sys.argv and "--gpu" not in sys.argv:
+    after_import(
+        "sglang.srt.batch_invariant_ops",
+        lambda ops: setattr(ops, "enable_batch_invariant_mode", lambda: None),
+    )
+    after_import(
+        "sglang.srt.arg_groups.choices",
+        lambda choices: choices.DETERMINISTIC_ATTENTION_BACKEND_CHOICES.append("torch_native"),
+    )
 
 
 def body(index, settings, rest, seeded=True):
