@@ -19,6 +19,7 @@ from timing import eager_us, graph_us
 from torch import Tensor
 
 import tokendraw
+from tokendraw.interface.quantised import sum_error
 
 STATES = 64
 SHAPES = (151_936, 4096), (151_936, 1024), (262_144, 1152)
@@ -105,6 +106,31 @@ def flash_sampling_us(weight: Tensor, hidden: Tensor) -> float:
     return graph_us([partial(fused_mm_sample_triton, weight, hidden, 1, temperature, 3)] * 8, 3)
 
 
+def report_agreement(contest: Contest, name: str, draws: int = 25_600) -> None:
+    """Counts the tokens that the order of a sum changes. Each call scales its states anew."""
+    (plain, *_), (screened, *_) = contest.calls(STATES, SETTINGS[name])
+    (hidden, batch, _), differing = plain.args, 0
+    for _ in range(draws // STATES):
+        hidden.copy_(contest.hidden * (0.9 + 0.2 * torch.rand_like(hidden[:, :1])))
+        batch.seed.add_(STATES)
+        differing += (plain().tokens.clone() != screened().tokens).sum()
+    print(f"{name}: {differing} of {draws} tokens differ", flush=True)
+
+
+def report_rounding(weight: Tensor, hidden: Tensor) -> None:
+    """The largest error of the likeliest tokens' float32 sums, as a share of its bound."""
+    weight, hidden = weight[:16_384], hidden[:8]
+    config = tokendraw.SamplerConfig(vocab_size=len(weight), max_requests=len(hidden))
+    head = tokendraw.create_head(weight, config, dtype=torch.float32, screened_rows=len(hidden))
+    table = tokendraw.RequestTable(config, weight.device)
+    head.sample(hidden, table.batch([table.add(tokendraw.SamplingParams(top_k=50)) for _ in hidden]))
+    exact, ids = (hidden.double() @ weight.double().T).topk(50)
+    bound = sum_error(weight.shape[1]) * (hidden.float().abs() @ weight.float().abs().T)
+    for name, found in ("matmul", head.logits(hidden)), ("screen", head._buffer):
+        share = (found.gather(1, ids) - exact).abs() / bound.gather(1, ids)
+        print(f"The {name} errs by {share.max():.1e} of the bound", flush=True)
+
+
 def run(logits: Tensor, shape: tuple[int, int], bound: float) -> None:
     weight, hidden = plant(logits, *shape, bound)
     contest = Contest(weight, hidden, 1024)
@@ -114,6 +140,9 @@ def run(logits: Tensor, shape: tuple[int, int], bound: float) -> None:
     for rows in 1, 4, 16, 32, 64, 256, 1024:
         contest.report(rows, SETTINGS | HARD_SETTINGS)
     contest.report(1, SETTINGS, eager_us)
+    for name in "greedy", "temperature", "top-k, top-p", "top-p":
+        report_agreement(contest, name)
+    report_rounding(weight, hidden)
     for feature, settings in FEATURES.items():
         contest = Contest(weight, hidden, 64, (feature,))
         for rows in 1, 16, 64:
