@@ -23,14 +23,14 @@ VOCAB = 1000
 class Bench:
     """Fills logits with the screen, and leaves the draws to the reference."""
 
-    def __init__(self, backend, weight, **options):
+    def __init__(self, backend, weight, rows=8, **options):
         self.device = backend.device
         self.weight = weight.to(self.device)
-        self.config = tokendraw.SamplerConfig(vocab_size=VOCAB, max_requests=8, **options)
+        self.config = tokendraw.SamplerConfig(vocab_size=VOCAB, max_requests=rows, **options)
         projection = Projection(
             weight=self.weight, bias=None, scale=1.0, soft_cap=None, dtype=torch.float32
         )
-        self.screen = backend.record.screen(projection, self.config, 8)
+        self.screen = backend.record.screen(projection, self.config, rows)
         self.screen.refresh()
         self.table = tokendraw.RequestTable(self.config, self.device, backend="portable")
         self.reference = tokendraw.create_sampler(self.device, self.config, backend="reference")
@@ -99,7 +99,7 @@ def test_top_p_rescores_more_as_its_cut_nears_the_winner(backend, gap, rounds):
 
 
 def test_the_kernels_compile_for_a_gpu(backend, fresh_python):
-    assert len(fresh_python(Path(__file__).with_name("compile_screen.py")).split()) == 5
+    assert len(fresh_python(Path(__file__).with_name("compile_screen.py")).split()) == 6
 
 
 def test_all_that_the_kernels_import_is_in_their_cache_key(backend):
@@ -152,10 +152,23 @@ def test_a_weight_may_move_to_where_the_kernels_cannot_read_it(backend):
     assert bench.fill(hidden, bench.table.batch([bench.add()])).all()
 
 
-@pytest.mark.parametrize(("features", "token"), [((), 9), ((), 777), (("bias",), 777)])
-def test_a_low_estimate_that_is_too_high_is_caught(backend, features, token):
+@pytest.mark.parametrize(
+    ("features", "token", "rows"), [((), 9, 1), ((), 777, 8), (("bias",), 777, 1)]
+)
+def test_a_low_estimate_that_is_too_high_is_caught(backend, features, token, rows):
     weight, hidden = heads.ordinary(VOCAB, 200, 1)
     weight[token] = weight[(weight @ hidden[0]).argmax()] / 2
     bench = Bench(backend, weight, features=features)
     bench.screen._copy.scales[token] *= 4
-    assert bench.fill(hidden, bench.table.batch([bench.add(temperature=0)])).all()
+    batch = bench.table.batch([-1] * (rows - 1) + [bench.add(temperature=0)])
+    assert bench.fill(hidden.expand(rows, -1), batch).all()
+
+
+def test_a_large_batch_pools_its_tokens(backend):
+    rows = 17  # whose product has the tokens across
+    weight, hidden = heads.ordinary(VOCAB, 200, rows)
+    bench = Bench(backend, weight, rows)
+    kinds = {"top_k": 3}, {"min_p": 0.2}, {"top_p": 0.5}
+    slots = [bench.add(**kind) for kind in kinds] + [-1] * (rows - 4) + [bench.add(top_k=2)]
+    assert bench.fill(hidden, bench.table.batch(slots)).sum(1).max() < VOCAB / 2
+    assert bench.screen._findings.pool[0] >= 6

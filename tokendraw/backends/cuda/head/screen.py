@@ -23,10 +23,14 @@ from ..runtime.variants import Key
 from ..runtime.variants import variants as sampler_variants
 from ..runtime.workspace import Workspace
 from .kernels import arguments
-from .kernels.arguments import CODE_TILE
-from .kernels.rescoring import WITNESSED
+from .kernels.arguments import CODE_TILE, Round
 from .kernels.survey import TILE
+from .kernels.witnesses import WITNESSED
 from .variants import BLOCKS, variants
+
+_POOLED_ROWS = 8  # from here on, sharing the tokens out evenly is worth a launch
+_FINE_ROWS = 32  # and a slower search for a tighter threshold pays
+_POOL_PROGRAMS = 4  # for each resident program of the sampler's size
 
 
 class _Step(NamedTuple):
@@ -48,8 +52,10 @@ def create_screen(
 
 
 def _gaining_rows(weight: Tensor, vocab_size: int) -> int:
+    """Fitted on an H200 to where top-p at a temperature of 1, the worst usual case, breaks even."""
     saved = vocab_size * weight.shape[1] * (weight.itemsize - 1)
-    return (saved - 70_000_000) // (35 * vocab_size)
+    rows = (saved - 70_000_000) // (55 * vocab_size)
+    return 1 << rows.bit_length() - 1 if rows > 0 else 0
 
 
 class CudaScreen:
@@ -78,7 +84,7 @@ class CudaScreen:
             zeros(torch.int8, rows, 2, depth),
             *zeros(torch.float32, 3, rows),
         )
-        programs = max(rows, 4 * resident_programs(self._device))
+        programs = max(rows, resident_programs(self._device), GROUP)
         self._findings = arguments.Findings(
             lows=zeros(torch.float32, rows, spec.entries).fill_(-torch.inf),
             highs=zeros(torch.float32, rows, spec.entries),
@@ -86,6 +92,7 @@ class CudaScreen:
             backoff=zeros(torch.int32, 4),
             opened=zeros(torch.int16, programs, spec.entries),
             queues=zeros(torch.int32, programs, spec.most_queued),
+            pool=zeros(torch.int32, 1 + spec.budget),
             arrivals=zeros(torch.int32, rows),
             counts=zeros(torch.int32, rows),
             listed=zeros(torch.int64, rows, arguments.MOST_LISTED.value),
@@ -162,11 +169,18 @@ class CudaScreen:
         if "survey" in kernels:
             programs = count * -(-self._spec.vocab_groups // TILE.value)
             add("survey", programs, bounds, findings, parts=1)
-        first = 0, 64, 0, count, int(count <= 2), int(count >= 8)
-        programs = count * parts + -(-vocab // WITNESSED.value)
-        add("rescoring", programs, weights, copied, *shared, first, parts=parts)
+        # A small batch has the bandwidth to rescore deeper, which spares it second rounds.
+        pooled, rank = count >= _POOLED_ROWS, min(16 + 2 * parts, 96)
+        first = Round(0, rank, 0, count, int(pooled), int(count >= _FINE_ROWS))
+        witnessing = -(-vocab // WITNESSED.value)
+        programs = count * parts + witnessing
+        if programs > resident + most:  # they would not run side by side
+            programs = max(count * parts, witnessing)
+        add("rescoring", programs, weights, copied, *shared, tuple(first), parts=parts)
+        if pooled:
+            add("pool", _POOL_PROGRAMS * resident, weights, *shared)
         side_by_side = min(count, max(resident // most, 1))
-        second = 1, 128, 4, side_by_side, 0, 0
-        add("rescoring", side_by_side * most, weights, copied, *shared, second, parts=most)
+        second = Round(1, rank=128, drop=4, side_by_side=side_by_side, pooled=0, fine=0)
+        add("rescoring", side_by_side * most, weights, copied, *shared, tuple(second), parts=most)
         add("dense", min(tiles, resident), weights, *shared)
         return steps

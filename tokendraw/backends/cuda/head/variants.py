@@ -16,6 +16,7 @@ from ..kernels.base.spec import Spec
 from ..runtime.variants import Variant
 from .kernels.arguments import CODE_TILE, HeadSpec
 from .kernels.dense import dense_kernel
+from .kernels.exact import pool_kernel
 from .kernels.intervals import intervals_kernel, quantise_kernel
 from .kernels.rescoring import rescoring_kernel
 from .kernels.survey import survey_kernel
@@ -27,16 +28,18 @@ _KERNELS = {
     "intervals": intervals_kernel,
     "survey": survey_kernel,
     "rescoring": rescoring_kernel,
+    "pool": pool_kernel,
     "dense": dense_kernel,
 }
 _TILING = ("block_tokens", "block_depth", "warps", "pipeline", "tokens_across")
-TILINGS = {
+_TILINGS = {
     8: (128, 128, 4, 4, False),
     16: (128, 128, 4, 4, False),
-    32: (128, 128, 4, 4, True),
+    32: (128, 128, 4, 3, True),
     64: (128, 128, 4, 3, True),
 }
-_RESCORED = 16_384  # weights that a program holds at a time
+_POOLED = 4096  # weights that a program of `pool` holds at a time
+_RESCORED = 16_384  # and one of `rescoring`
 
 
 @dataclass(frozen=True)
@@ -83,16 +86,22 @@ def variants(projection: Projection, config: SamplerConfig, block: int) -> dict[
         has_bias=projection.bias is not None,
         scale=projection.scale,
         cap=projection.soft_cap or 0.0,
+        keeps_lower=sampler.edited,
     )
-    tiling: dict[str, Any] = dict(zip(_TILING, TILINGS[block], strict=True))
+    tiling: dict[str, Any] = dict(zip(_TILING, _TILINGS[block], strict=True))
     by_row = replace(product, **vars(replace(sampler, aligned=True)))
     specs = {
         "quantise": quantise,
-        "intervals": replace(product, block_rows=block, keeps_lower=sampler.edited, **tiling),
+        "intervals": replace(product, block_rows=block, **tiling),
         **({"survey": by_row} if sampler.edited else {}),
         "rescoring": replace(
             by_row,
             block_tokens=min(max(_RESCORED // product.block_width, 1), 16),
+        ),
+        "pool": replace(
+            product,
+            block_tokens=max(_POOLED // product.block_width, 1),
+            warps=min(max(product.block_width // 1024, 4), 16),
         ),
         "dense": replace(
             product,

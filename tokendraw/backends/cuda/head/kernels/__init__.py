@@ -1,1 +1,1 @@
-"""In the order of a call: `intervals`, `survey`, `rescoring` twice, and `dense`."""
+"""In the order of a call: `intervals`, `survey`, `rescoring`, `exact`, `rescoring`, `dense`."""

@@ -31,7 +31,7 @@ class HeadSpec(Spec):
     has_bias: bool = False
     scale: float = 1.0
     cap: float = 0.0
-    keeps_lower: bool = False  # each token's lower bound is stored, for the edits
+    keeps_lower: bool = False  # each token's low estimate is stored, for the edits
     block_rows: int = 0  # the tiling of a product
     block_tokens: int = 0
     block_depth: int = 0
@@ -101,10 +101,10 @@ class Copy(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """Each logit lies from `lower` to `upper`. Rescoring puts the logit itself in `upper`."""
+    """Each logit is at most `upper`, where rescoring puts the logit itself."""
 
     upper: LogitsPointer  # the sampler's logits
-    lower: LogitsPointer
+    lower: LogitsPointer  # estimates, which rescoring checks
     stride: Long  # of both; a whole number of groups
     rows: Int
 
@@ -122,12 +122,13 @@ class States(NamedTuple):
 class Findings(NamedTuple):
     """What passes from one kernel to the next."""
 
-    lows: Floats  # [rows, entries]: edited lower bounds; the singles', then each group's best
+    lows: Floats  # [rows, entries]: edited low estimates; the singles', then each group's best
     highs: Floats  # [rows, entries]: each group's highest edited upper bound
-    dense: Ints  # [4]: whether the back-off, the first round or the second asks for every logit
+    dense: Ints  # [4]: whether the back-off, the first round or the second wants every logit
     backoff: Ints  # [4]: strikes, calls yet to skip, a hash of the settings, and the work done
     opened: Shorts  # [programs, entries]: the groups that may hold a token to rescore
     queues: Ints  # [programs, most_queued]: those tokens
+    pool: Ints  # how many tokens are left to `pool_kernel`, and then each with its row
     # The rest is for top-p. All the counts are 0 as a round starts.
     arrivals: Ints  # [rows]
     counts: Ints  # [rows]
@@ -141,5 +142,5 @@ class Round(NamedTuple):
     rank: Int  # top-p first rescores down to this entry of `lows`,
     drop: Int  # and in this round so many logits further
     side_by_side: Int  # rows
-    rehearsed: Int
-    fine: Int
+    pooled: Int  # only top-p rows are rescored at once
+    fine: Int  # a threshold is sought among all of `lows`, which is slower and tighter

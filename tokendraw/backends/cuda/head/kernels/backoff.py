@@ -33,6 +33,7 @@ def start_call(rows: Rows, count: tl.tensor, findings: Findings, SPEC: tl.conste
     stage = tl.arange(0, 4)
     tl.store(findings.dense + stage, tl.where(stage == 0, skips, 0))
     tl.store(findings.pending, 0)
+    tl.store(findings.pool, 0)
 
 
 @triton.jit

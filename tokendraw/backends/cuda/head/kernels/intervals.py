@@ -24,6 +24,7 @@ from .common import (
 
 _STEPS, _SIZE_RATIO = tl.constexpr(quantised.STEPS), tl.constexpr(quantised.SIZE_RATIO)
 _TINY, _HUGE = tl.constexpr(quantised.TINY), tl.constexpr(quantised.HUGE)
+_KEEP = tl.constexpr("evict_last")
 _PREFETCHED = tl.constexpr(32_768)  # about the tokens of the programs that start first
 
 
@@ -158,7 +159,10 @@ def _store(
     row, token = tl.arange(0, ROWS)[:, None], first + tl.arange(0, SPEC.block_tokens)[None, :]
     place, live = row_start(row, bounds) + token, row < bounds.rows
     stored = live & (token < SPEC.vocab_groups * GROUP)
-    tl.store(as_logits(bounds.upper, SPEC) + place, finish(upper, 1, DTYPE, SPEC), stored)
+    # What the next kernels read should outlast the codes in the cache, unless it would fill it.
+    POLICY: tl.constexpr = _KEEP if ROWS <= 16 else ""
+    logits = finish(upper, 1, DTYPE, SPEC)
+    tl.store(as_logits(bounds.upper, SPEC) + place, logits, stored, eviction_policy=POLICY)
     if SPEC.keeps_lower:
         tl.store(as_logits(bounds.lower, SPEC) + place, finish(lower, -1, DTYPE, SPEC), stored)
     if SPEC.vocab_groups * GROUP > SPEC.vocab:
@@ -172,5 +176,6 @@ def _store(
     group = first // GROUP + tl.arange(0, GROUPS)[None, :]
     low = with_lane(widen(finish(without_lane(best), -1, DTYPE, SPEC)), lane_of(best))
     stored = live & (group < SPEC.vocab_groups)
-    tl.store(lows + SPEC.singles + group, low, stored & (group >= SPEC.singles // GROUP))
-    tl.store(highs + group, widen(finish(high, 1, DTYPE, SPEC)), stored)
+    grouped = stored & (group >= SPEC.singles // GROUP)
+    tl.store(lows + SPEC.singles + group, low, grouped, eviction_policy=_KEEP)
+    tl.store(highs + group, widen(finish(high, 1, DTYPE, SPEC)), stored, eviction_policy=_KEEP)

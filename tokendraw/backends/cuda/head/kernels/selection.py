@@ -125,7 +125,7 @@ def select(
         wanted = highs >= rule.threshold
     lanes, queued, start = GROUP // parts, i32(0), i32(0)
     places = compact_groups(opened, wanted) * lanes
-    while ((start == 0) | (start < places)) & (queued <= SPEC.most_queued):
+    while (start < places) & (queued <= SPEC.most_queued):
         place = start + tl.arange(0, _CHUNK)
         group = tl.load(opened + (place * parts >> 6), place < places, NO_GROUP).to(tl.int32)
         lane = part * lanes + (place & (lanes - 1))
