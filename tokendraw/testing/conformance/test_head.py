@@ -124,7 +124,10 @@ def test_a_head_has_every_feature(subject, setup):
             options["drafts"], call = traffic.drafts(len(slots))[0][:, :1].clone(), "verify"
         rows = len(slots) * (1 + len(options))
         batch, hidden = engine.batch(slots, **options, **traffic.by_row(rows)), states[turn:][:rows]
-        due = getattr(engine.sampler, call)(head.logits(hidden), batch)
+        logits = head.logits(hidden)
+        if head.screened_rows:  # a screen rounds once; a 16-bit matmul may round partial sums too
+            logits = (hidden.float() @ weight.float().T).to(weight.dtype)
+        due = getattr(engine.sampler, call)(logits, batch)
         _expect_same(getattr(head, call)(hidden, batch), due, f"turn {turn}")
         engine.remove(slots)
 
