@@ -123,7 +123,8 @@ def report_rounding(weight: Tensor, hidden: Tensor) -> None:
     config = tokendraw.SamplerConfig(vocab_size=len(weight), max_requests=len(hidden))
     head = tokendraw.create_head(weight, config, dtype=torch.float32, screened_rows=len(hidden))
     table = tokendraw.RequestTable(config, weight.device)
-    head.sample(hidden, table.batch([table.add(tokendraw.SamplingParams(top_k=50)) for _ in hidden]))
+    slots = [table.add(tokendraw.SamplingParams(top_k=50)) for _ in hidden]
+    head.sample(hidden, table.batch(slots))
     exact, ids = (hidden.double() @ weight.double().T).topk(50)
     bound = sum_error(weight.shape[1]) * (hidden.float().abs() @ weight.float().abs().T)
     for name, found in ("matmul", head.logits(hidden)), ("screen", head._buffer):

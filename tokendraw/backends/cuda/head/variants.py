@@ -31,12 +31,12 @@ _KERNELS = {
     "pool": pool_kernel,
     "dense": dense_kernel,
 }
-_TILING = ("block_tokens", "block_depth", "warps", "pipeline", "tokens_across")
+_TILING = ("block_tokens", "warps", "pipeline", "tokens_across")
 _TILINGS = {
-    8: (128, 128, 4, 4, False),
-    16: (128, 128, 4, 4, False),
-    32: (128, 128, 4, 3, True),
-    64: (128, 128, 4, 3, True),
+    8: (128, 4, 4, False),
+    16: (128, 4, 4, False),
+    32: (128, 4, 3, True),
+    64: (128, 4, 3, True),
 }
 _POOLED = 4096  # weights that a program of `pool` holds at a time
 _RESCORED = 16_384  # and one of `rescoring`

@@ -37,7 +37,7 @@ class HeadSpec(Spec):
     block_depth: int = 0
     warps: int = THREADS // 32
     pipeline: int = 1
-    tokens_across: bool = False
+    tokens_across: bool = False  # along the columns of the product, where maxima are cheap
 
     @property
     def block_width(self) -> int:

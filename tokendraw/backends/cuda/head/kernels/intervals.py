@@ -93,7 +93,7 @@ def intervals_kernel(
     live = row < bounds.rows
     step, reach = tl.load(states.steps + row, live, 0), tl.load(states.reaches + row, live, 0)
     shift = tl.load(states.shifts + row, live, 0)
-    if SPEC.tokens_across:
+    if SPEC.tokens_across:  # these would take too many registers through the product
         prefetch_lines(copy.scales + token, token % 32 == 0, SPEC)
         prefetch_lines(copy.radii + token, token % 32 == 0, SPEC)
     else:
@@ -118,18 +118,14 @@ def _multiply(
     """The wholes times the codes, [rows, tokens]."""
     ROWS: tl.constexpr = SPEC.block_rows
     TOKENS: tl.constexpr = SPEC.block_tokens
-    digit, column = tl.arange(0, 2 * ROWS)[:, None], tl.arange(0, SPEC.block_depth)[None, :]
+    digit, column = tl.arange(0, 2 * ROWS)[:, None], tl.arange(0, CODE_TILE)[None, :]
     if SPEC.tokens_across:  # a thread holds rows of the result that are 8 apart
         digit = digit // 16 * 16 + digit % 8 * 2 + digit // 8 % 2
         sums = tl.zeros((2 * ROWS, TOKENS), tl.int32)
     else:
         sums = tl.zeros((TOKENS, 2 * ROWS), tl.int32)
-    for start in range(0, SPEC.depth, SPEC.block_depth):
-        weights = tl.load(
-            codes
-            + start * CODE_TILE
-            + (column // CODE_TILE * CODE_TILE * CODE_TILE + column % CODE_TILE)
-        )
+    for start in range(0, SPEC.depth, CODE_TILE):
+        weights = tl.load(codes + start * CODE_TILE + column)
         states = tl.load(digits + digit * SPEC.depth + start + column, digit < 2 * rows, 0)
         if SPEC.tokens_across:
             sums = tl.dot(states, weights.T, sums, out_dtype=tl.int32)
