@@ -137,7 +137,8 @@ def _launch(kernel: Any, grid: tuple[int, ...], warps: int, *arguments: Any) -> 
         return
     if len(_compiled) >= _MOST_KEYS:
         _compiled.clear()
-    _compiled[key] = kernel[grid](*arguments, num_warps=warps)  # None under the interpreter
+    # Triton 3.9 warns unless fusion is named. The interpreter returns None.
+    _compiled[key] = kernel[grid](*arguments, num_warps=warps, enable_fp_fusion=True)
 
 
 def _fit(block: int, width: int) -> int:
