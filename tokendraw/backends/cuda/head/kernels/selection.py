@@ -11,7 +11,7 @@ from ...kernels.base.primitives import f32, highest, i32, log2
 from ...kernels.rows.noise import Keys, least_noise, token_noise
 from ...kernels.rows.row import Row, logits_of
 from ...kernels.rows.settings import Settings
-from ...kernels.summaries.thresholds import _search, small_top_k_threshold
+from ...kernels.summaries.thresholds import search_threshold, small_top_k_threshold
 from .arguments import Round
 from .common import lane_of, without_lane
 
@@ -82,7 +82,7 @@ def make_rule(
         if (rank <= THREADS // 2) & (this.fine == 0):
             threshold = small_top_k_threshold(without_lane(best), top, rank, least)
         else:
-            threshold = _search(without_lane(lows), top, rank, least, tl.int64)
+            threshold = search_threshold(without_lane(lows), top, rank, least, tl.int64)
         threshold -= tl.where(by_mass, this.drop, 0)
     if racing | by_mass:
         entry = tl.reshape(tl.arange(0, lows.shape[0]), by_fold.shape)

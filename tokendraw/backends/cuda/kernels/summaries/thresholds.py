@@ -50,7 +50,7 @@ def top_k_threshold(
     if k <= THREADS // 2:
         threshold = small_top_k_threshold(maxima, peak, k, threshold)
     else:
-        threshold = _search(maxima, peak, k, threshold, tl.int64)
+        threshold = search_threshold(maxima, peak, k, threshold, tl.int64)
     return threshold
 
 
@@ -60,11 +60,11 @@ def small_top_k_threshold(
 ) -> tl.tensor:
     """Each thread's highest is enough to go by: few of the highest groups share a thread."""
     folded = tl.max(tl.reshape(maxima, (maxima.shape[0] // THREADS, THREADS)), 0)
-    return _search(folded, peak, k, threshold, tl.int32)
+    return search_threshold(folded, peak, k, threshold, tl.int32)
 
 
 @triton.jit
-def _search(
+def search_threshold(
     maxima: tl.tensor, peak: tl.tensor, k: tl.tensor, threshold: tl.tensor, WORD: tl.constexpr
 ) -> tl.tensor:
     """Each step quarters a range, with the counts at its three inner points summed in one word."""
