@@ -76,6 +76,9 @@ class CpuSlice:
         bind_core(call, batch)
         if self._config.features:
             bind_features(call, batch)
+        # Logprobs are not among this config's features, so it may have none.
+        call.logprobs.wanted = data(batch.logprobs)
+        call.logprobs.named_ids = data(batch.logprob_token_ids)
         self._run(Operation.SCAN, column_bytes=logits.stride(1) * logits.element_size())
 
     def likeliest(self, count: int) -> Tensor:
