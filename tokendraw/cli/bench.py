@@ -25,6 +25,7 @@ _WORKLOADS: dict[str, dict[str, Any]] = {
     "top-k + top-p": {"temperature": 0.8, "top_k": 50, "top_p": 0.9},
 }
 _SECONDS_PER_CELL = 0.2
+_ONLY_BY_NAME = ("jax", "triton")  # JAX would take most of a GPU's memory as it starts
 _MOST_CALLS = 200
 
 
@@ -78,7 +79,7 @@ def _backend_names(
     if asked:
         chosen = [tokendraw.select_backend(device, config, backend=name) for name in asked]
     else:
-        known = tokendraw.list_backends()
+        known = [one for one in tokendraw.list_backends() if one.name not in _ONLY_BY_NAME]
         chosen = [one for one in known if not tokendraw.probe_backend(one, device, config)]
     return list(dict.fromkeys(backend.name for backend in chosen))
 
