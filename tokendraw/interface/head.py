@@ -98,7 +98,10 @@ class Screen(Protocol):
         ...
 
     def is_stale(self) -> bool:
-        """Whether a `fill` has found the weight changed. It does not wait for the device."""
+        """Whether a `fill` has found the weight changed. It does not wait for the device.
+
+        A change to a whole row is found at once, and one to a single weight within 1,024 calls.
+        """
         ...
 
     def refresh(self) -> None:

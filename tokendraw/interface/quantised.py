@@ -18,6 +18,10 @@ SIZE_RATIO = 128  # the norm of `scale * codes` is at most this many radii
 TINY = 2.0**-40  # the least scale, radius and peak of a hidden state: no bound can underflow
 HUGE = 2.0**100  # a slack under this proves that no partial sum overflows
 WITNESSES = 4
+SWEEP = 1024  # screened calls, in which each token's checksum has its turn
+# A screen that keeps giving up is skipped for a while: such a call costs more than the matmul.
+MOST_STRIKES = 10  # a failure adds 2 and a success takes 1: a third may fail
+SKIPS = 128  # calls between trials, which then cost under 1%
 
 # Each leaves the logits in order, or does not touch them. The others need every logit.
 _SCREENED_FEATURES = frozenset(
@@ -52,6 +56,9 @@ class QuantisedHead:
         columns: float32 [width], each column's scale.
         witnesses: [vocab_size, WITNESSES] in the weight's dtype: the very bits of token t's weights
             in columns `(WITNESSES * t + i) % width`. If one differs, the copy is stale.
+        checksums: int32 [vocab_size]: the bits of each of a token's weights as a signed integer,
+            times `2 * column + 1`, summed modulo 2^32. The factors are odd, so that any change to
+            one weight shows.
     """
 
     def __init__(self, weight: Tensor, vocab_size: int, multiple: int = GROUP) -> None:
@@ -62,6 +69,7 @@ class QuantisedHead:
             self.scales, self.radii = torch.zeros(2, tokens, dtype=torch.float32)
             self.mean, self.columns = torch.zeros(2, width, dtype=torch.float32)
             self.witnesses = torch.zeros(vocab_size, WITNESSES, dtype=weight.dtype)
+            self.checksums = torch.zeros(vocab_size, dtype=torch.int32)
 
     def refresh(self) -> None:
         weight = self._weight.detach()[: self._vocab_size]
@@ -70,8 +78,11 @@ class QuantisedHead:
         mean, columns = _column_statistics(chunks)
         self.mean[:width], self.columns[:width] = mean, columns
         error, mean_norm, start = sum_error(width), vector_norm(mean / columns), 0
+        odd = torch.arange(1, 2 * width, 2, dtype=torch.int32, device=weight.device)
         for chunk in chunks:
             rows = slice(start, start := start + len(chunk))
+            bits = chunk.view(torch.int32 if chunk.itemsize == 4 else torch.int16)
+            self.checksums[rows] = (bits * odd).sum(1, dtype=torch.int32)
             centred = (chunk - mean).div_(columns)
             scale = (centred.abs().amax(1, keepdim=True) / 127).clamp_(min=TINY)
             kept = (centred / scale).round_().nan_to_num_(0, 0, 0)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ... import BackendWarning, Head, SampleResult, create_head
+from ...interface.quantised import SWEEP
 from .. import heads
 from ..compilers import compilations
 from ..engine import Engine
@@ -124,10 +125,7 @@ def test_a_head_has_every_feature(subject, setup):
             options["drafts"], call = traffic.drafts(len(slots))[0][:, :1].clone(), "verify"
         rows = len(slots) * (1 + len(options))
         batch, hidden = engine.batch(slots, **options, **traffic.by_row(rows)), states[turn:][:rows]
-        logits = head.logits(hidden)
-        if head.screened_rows:  # a screen rounds once; a 16-bit matmul may round partial sums too
-            logits = (hidden.float() @ weight.float().T).to(weight.dtype)
-        due = getattr(engine.sampler, call)(logits, batch)
+        due = getattr(engine.sampler, call)(head.logits(hidden), batch)
         _expect_same(getattr(head, call)(hidden, batch), due, f"turn {turn}")
         engine.remove(slots)
 
@@ -154,6 +152,28 @@ def test_a_changed_weight_is_never_read_through_a_stale_copy(subject):
     weight.data[2] = 4 * winning
     head.refresh()
     assert draw(warns=False) == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_change_to_one_bit_of_one_weight_is_found(subject, dtype):
+    if subject.target.record.screen is None:
+        pytest.skip("only a screen has a copy")
+    vocab_size = subject.size(MEDIUM, emulated=SMALL)
+    weight, hidden = (t.to(subject.device, dtype) for t in heads.ordinary(vocab_size, 72, 1))
+    head = _create(subject, weight, subject.create(vocab_size, dtypes=[dtype]).config)
+    batch, bits = subject.batch(1, temperature=0), weight.data.view(torch.uint8)
+
+    def draw(calls):
+        for _ in range(calls):
+            head.sample(hidden, batch).tokens.item()
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", BackendWarning)
+        draw(subject.size(SWEEP, emulated=1))  # with no false alarm
+    for token, byte in subject.size([(0, 99), (MEDIUM - 1, 0), (1500, -1)], emulated=[(2, -1)]):
+        bits[token, byte] ^= 128 if byte < 0 else 1
+        with pytest.warns(BackendWarning, match="refresh"):
+            draw(subject.size(SWEEP, emulated=1) + 1)
 
 
 def test_a_warm_head_compiles_nothing_and_can_be_captured(subject):

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from ....interface.limits import GROUP
-from ....interface.quantised import HUGE, SIZE_RATIO, STEPS, TINY, WITNESSES
+from ....interface.quantised import HUGE, SIZE_RATIO, STEPS, SWEEP, TINY, WITNESSES
 from ..simd.lanes import load, store, where
 from ..simd.native import advance, claim_next, inlined, pointer, prefetch
 from .finishing import finish
 from .products import TOKENS, dot_products
 from .records import Job, as_job
+from .staleness import checksum_differs, witnesses_differ
 
 _CHUNK = 8 * GROUP  # tokens that a thread claims at a time
 _RUN = 1024  # products that an int32 can sum: 1024 * 127 * STEPS < 2^31
@@ -43,6 +44,9 @@ def bound_logits(address: int) -> None:
             break
         for first in range(start, min(start + _CHUNK, job.tokens), GROUP):
             _multiply_group(job, first)
+            token = first + (job.sweep - first) % SWEEP
+            if token < min(first + GROUP, job.vocab_size) and checksum_differs(job, token):
+                job.stale = True
             for row in range(job.call.rows):
                 _bound_group(job, row, first)
 
@@ -58,7 +62,7 @@ def _multiply_group(job: Job, first: int) -> None:
             prefetch(
                 job.weight + (one + _WITNESS_LOOKAHEAD) * job.row_bytes + later * job.item_bytes
             )
-            if _has_changed(job, one, column):
+            if witnesses_differ(job, one, column):
                 job.stale = True
             column, later = _wrapped(column + turn, width), _wrapped(later + turn, width)
         block = job.codes + token * columns
@@ -79,20 +83,6 @@ def _multiply_group(job: Job, first: int) -> None:
 @inlined
 def _wrapped(column: int, width: int) -> int:
     return column - width if column >= width else column
-
-
-@inlined
-def _has_changed(job: Job, token: int, column: int) -> bool:
-    size, width = job.item_bytes, job.reader.vocab_size
-    row, copy = job.weight + token * job.row_bytes, job.witnesses + token * WITNESSES * size
-    if column + WITNESSES <= width:  # they make one or two int64s
-        live, kept = pointer(row + column * size, np.int64), pointer(copy, np.int64)
-        return (live[0] != kept[0]) | (live[size // 4] != kept[size // 4])
-    for byte in range(WITNESSES * size):
-        place = (column * size + byte) % (width * size)
-        if pointer(row, np.uint8)[place] != pointer(copy, np.uint8)[byte]:
-            return True
-    return False
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from ..kernels.records import Call, Row
-from ..simd.structs import BY_ADDRESS, Float32s, Int16s, caster, struct
+from ..simd.structs import BY_ADDRESS, Float32s, Int16s, Int32s, caster, struct
 
 
 @struct
@@ -13,6 +13,7 @@ class Job:
     """One call. Rows of tokens and of columns are padded to whole groups."""
 
     call: Annotated[Call, BY_ADDRESS]  # the batch, as the sampler's stages read it
+    kind: int  # a hash of its settings, which stays the same as like requests come and go
     next_chunk: int
     vocab_size: int
     tokens: int
@@ -36,6 +37,8 @@ class Job:
     mean: Float32s
     column_scales: Float32s
     witnesses: int  # address
+    checksums: Int32s
+    sweep: int  # a token has its checksum compared if it equals this, modulo SWEEP
     stale: bool
 
     # By row of the batch.

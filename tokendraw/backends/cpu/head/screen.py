@@ -16,7 +16,7 @@ from ....interface.config import SamplerConfig
 from ....interface.head import Projection
 from ....interface.limits import GROUP
 from ....interface.plain_head import project
-from ....interface.quantised import QuantisedHead
+from ....interface.quantised import MOST_STRIKES, SKIPS, SWEEP, QuantisedHead
 from ....interface.sampler import WarmupReport
 from .. import variants
 from ..binding import bind_core, bind_features, data
@@ -62,12 +62,13 @@ class CpuScreen:
             for name in names
         }
         self._hidden = scratch["hidden"][:, :width]
+        self._kind, self._strikes, self._skips = (0, 0), 0, 0  # of the back-off
         self._upper = scratch["upper"][:, : config.vocab_size]
 
         job = self.job = Job()
         for name, tensor in scratch.items():
             setattr(job, name, data(tensor))
-        for name in ("codes", "scales", "radii", "mean", "witnesses"):
+        for name in ("codes", "scales", "radii", "mean", "witnesses", "checksums"):
             setattr(job, name, data(getattr(copy, name)))
         job.column_scales, job.tokens, job.columns = data(copy.columns), tokens, columns
         job.vocab_size, job.item_bytes = config.vocab_size, projection.weight.itemsize
@@ -108,17 +109,29 @@ class CpuScreen:
     def refresh(self) -> None:
         self._copy.refresh()
         self.job.weight, self.job.stale = data(self._projection.weight), False
+        self._strikes = self._skips = 0
 
     def _screen(self, hidden: Tensor) -> bool:
         """Whether the upper bounds now stand in for the logits."""
         job, vocab_size = address(self.job), self._config.vocab_size
         self._hidden[: hidden.shape[0]].copy_(hidden)
-        if not _kernel(begin)(job):
+        if not _kernel(begin)(job) or self._backs_off(hidden.shape[0]):
             return False
         if (bias := self._projection.bias) is not None:
             self._scratch["bias"][:vocab_size].copy_(bias[:vocab_size])
+        self.job.sweep = (self.job.sweep + 1) % SWEEP
         team.run(_kernel(bound_logits), job, self._threads())
-        return not self.job.stale and bool(_kernel(settle)(job))
+        settled = not self.job.stale and bool(_kernel(settle)(job))
+        self._strikes = min(max(self._strikes + (-1 if settled else 2), 0), MOST_STRIKES)
+        self._skips = SKIPS if self._strikes == MOST_STRIKES else 0
+        return settled
+
+    def _backs_off(self, rows: int) -> bool:
+        """Other settings get a fresh start, as does a batch that has halved or doubled."""
+        if (kind := (self.job.kind, rows.bit_length())) != self._kind:
+            self._kind, self._strikes, self._skips = kind, 0, 0
+        self._skips -= 1
+        return self._skips >= 0
 
     def _threads(self) -> int:
         return max(1, min(torch.get_num_threads(), self._copy.codes.numel() // _CODES_PER_THREAD))

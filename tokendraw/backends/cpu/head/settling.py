@@ -45,12 +45,15 @@ def begin(address: int) -> int:
     """Round the hidden states. Return 0 if a row is known to need too much of the weight."""
     job = as_job(address)
     call, draw = job.call, as_draw(job.call.draws)
-    job.next_chunk = job.spent = job.rescored = 0
+    job.kind = job.next_chunk = job.spent = job.rescored = 0
     for row in range(call.rows):
         draw.index = row
-        limited = read_settings(call, draw) and draw.top_k < draw.raw.vocab_size
-        if limited and draw.temperature > 0 and draw.top_k * _ROWS_PER_K * call.rows > job.budget:
-            return 0
+        if read_settings(call, draw):
+            settings = draw.temperature, draw.top_k, draw.top_p, draw.min_p
+            job.kind = max(job.kind, abs(hash(settings)))
+            limited = draw.temperature > 0 and draw.top_k < draw.raw.vocab_size
+            if limited and draw.top_k * _ROWS_PER_K * call.rows > job.budget:
+                return 0
         round_hidden(job, row)
     return 1
 

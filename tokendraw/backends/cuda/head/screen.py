@@ -25,7 +25,6 @@ from ..runtime.workspace import Workspace
 from .kernels import arguments
 from .kernels.arguments import CODE_TILE, Round
 from .kernels.survey import TILE
-from .kernels.witnesses import WITNESSED
 from .variants import BLOCKS, variants
 
 _POOLED_ROWS = 8  # from here on, sharing the tokens out evenly is worth a launch
@@ -89,6 +88,7 @@ class CudaScreen:
             lows=zeros(torch.float32, rows, spec.entries).fill_(-torch.inf),
             highs=zeros(torch.float32, rows, spec.entries),
             dense=zeros(torch.int32, 4),
+            sweep=zeros(torch.int32, 1),
             backoff=zeros(torch.int32, 4),
             opened=zeros(torch.int16, programs, spec.entries),
             queues=zeros(torch.int32, programs, spec.most_queued),
@@ -118,6 +118,7 @@ class CudaScreen:
             squares = band.unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2)
             band.copy_(squares.clone(memory_format=torch.contiguous_format).view_as(band))
         self._findings.backoff.zero_()
+        self._findings.dense.zero_()
         if self._on_gpu:  # an earlier call may have yet to raise the flag
             torch.cuda.current_stream(self._device).synchronize()
         self._found_stale[0] = 0
@@ -172,15 +173,11 @@ class CudaScreen:
         # A small batch has the bandwidth to rescore deeper, which spares it second rounds.
         pooled, rank = count >= _POOLED_ROWS, min(16 + 2 * parts, 96)
         first = Round(0, rank, 0, count, int(pooled), int(count >= _FINE_ROWS))
-        witnessing = -(-vocab // WITNESSED.value)
-        programs = count * parts + witnessing
-        if programs > resident + most:  # they would not run side by side
-            programs = max(count * parts, witnessing)
-        add("rescoring", programs, weights, copied, *shared, tuple(first), parts=parts)
+        add("rescoring", count * parts, weights, *shared, tuple(first), parts=parts)
         if pooled:
             add("pool", _POOL_PROGRAMS * resident, weights, *shared)
         side_by_side = min(count, max(resident // most, 1))
         second = Round(1, rank=128, drop=4, side_by_side=side_by_side, pooled=0, fine=0)
-        add("rescoring", side_by_side * most, weights, copied, *shared, tuple(second), parts=most)
+        add("rescoring", side_by_side * most, weights, *shared, tuple(second), parts=most)
         add("dense", min(tiles, resident), weights, *shared)
         return steps

@@ -97,6 +97,7 @@ class Copy(NamedTuple):
     mean: Vectors
     columns: Vectors
     witnesses: Annotated[Any, LOGITS, VECTORS]
+    checksums: Ints
     stale: Ints
 
 
@@ -124,7 +125,10 @@ class Findings(NamedTuple):
 
     lows: Floats  # [rows, entries]: edited low estimates; the singles', then each group's best
     highs: Floats  # [rows, entries]: each group's highest edited upper bound
-    dense: Ints  # [4]: whether the back-off, the first round or the second wants every logit
+    # [4]: whether the back-off, the first round or the second wants every logit; and whether a
+    # stale copy does, which holds until a refresh
+    dense: Ints
+    sweep: Ints  # a token has its checksum compared if it equals this, modulo SWEEP
     backoff: Ints  # [4]: strikes, calls yet to skip, a hash of the settings, and the work done
     opened: Shorts  # [programs, entries]: the groups that may hold a token to rescore
     queues: Ints  # [programs, most_queued]: those tokens

@@ -3,12 +3,13 @@
 import triton
 import triton.language as tl
 
+from .....interface import quantised
 from ...kernels.base.arguments import Rows
 from ...kernels.rows.settings import MIN_P, TEMPERATURE, TOP_K, TOP_P
 from .arguments import MOST_ROWS, Findings, Round
+from .staleness import SWEEP
 
-MOST_STRIKES = tl.constexpr(10)  # a failure adds 2 and a success takes 1: a third may fail
-SKIPS = tl.constexpr(128)  # calls between trials, which then cost under 1%
+MOST_STRIKES, SKIPS = tl.constexpr(quantised.MOST_STRIKES), tl.constexpr(quantised.SKIPS)
 _ODD = tl.constexpr(0x21F0AAAD)
 
 
@@ -18,6 +19,7 @@ def start_call(rows: Rows, count: tl.tensor, findings: Findings, SPEC: tl.conste
     kind = _hash_settings(rows, count)
     failed = is_dense(findings, 3) | (tl.load(findings.backoff + 3) > SPEC.budget)
     strikes, skips = tl.load(findings.backoff), tl.load(findings.backoff + 1)
+    stale, turn = tl.load(findings.dense + 3), tl.load(findings.sweep)
     if kind != tl.load(findings.backoff + 2):
         strikes, skips = strikes * 0, skips * 0
     elif skips > 0:
@@ -31,7 +33,8 @@ def start_call(rows: Rows, count: tl.tensor, findings: Findings, SPEC: tl.conste
     tl.store(findings.backoff + 2, kind)
     tl.store(findings.backoff + 3, 0)
     stage = tl.arange(0, 4)
-    tl.store(findings.dense + stage, tl.where(stage == 0, skips, 0))
+    tl.store(findings.dense + stage, tl.where(stage == 0, skips | stale, 0), stage < 3)
+    tl.store(findings.sweep, (turn + 1) % SWEEP, skips == 0)
     tl.store(findings.pending, 0)
     tl.store(findings.pool, 0)
 

@@ -22,9 +22,10 @@ def dense_kernel(
     weights: Weights, states: States, bounds: Bounds, findings: Findings, SPEC: tl.constexpr
 ) -> None:
     let_next_start(SPEC)
-    wait_for_last(SPEC)
+    if not is_dense(findings, 1):  # or else the kernels since `quantise` write no logit
+        wait_for_last(SPEC)
     row, column = tl.arange(0, SPEC.block_rows)[None, :], tl.arange(0, SPEC.block_depth)
-    live, stop = row < bounds.rows, tl.where(is_dense(findings, 3), SPEC.vocab, 0)
+    live, stop = row < bounds.rows, tl.where(is_dense(findings, 4), SPEC.vocab, 0)
     hidden = states.padded + row * SPEC.depth + column[:, None]
     step = tl.num_programs(0) * SPEC.block_tokens
     for first in range(tl.program_id(0) * SPEC.block_tokens, stop, step):
@@ -40,3 +41,4 @@ def dense_kernel(
         place = as_logits(bounds.upper, SPEC) + row_start(row, bounds) + token
         logits = finish(with_bias(sums, token, weights, SPEC), 0, place.dtype.element_ty, SPEC)
         tl.store(place, logits, live & (token < SPEC.vocab))
+    wait_for_last(SPEC)

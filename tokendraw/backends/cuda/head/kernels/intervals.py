@@ -21,6 +21,7 @@ from .common import (
     with_lane,
     without_lane,
 )
+from .staleness import check_witnesses, compare_checksum, load_witnesses
 
 _STEPS, _SIZE_RATIO = tl.constexpr(quantised.STEPS), tl.constexpr(quantised.SIZE_RATIO)
 _TINY, _HUGE = tl.constexpr(quantised.TINY), tl.constexpr(quantised.HUGE)
@@ -88,8 +89,11 @@ def intervals_kernel(
     )
     wait_for_last(SPEC)
     let_next_start(SPEC)
+    turn = tl.load(findings.sweep)
     if is_dense(findings, 1):
         return
+    now, then = load_witnesses(first, weights, copy, SPEC)
+    compare_checksum(first, turn, weights, copy, findings, SPEC)
     live = row < bounds.rows
     step, reach = tl.load(states.steps + row, live, 0), tl.load(states.reaches + row, live, 0)
     shift = tl.load(states.shifts + row, live, 0)
@@ -109,6 +113,7 @@ def intervals_kernel(
     )
     upper = tl.where(bounded, with_bias(guess + slack, token[None, :], weights, SPEC), INF)
     _store(lower, upper, first, bounds, findings, SPEC)
+    check_witnesses(now, then, copy, findings)
 
 
 @triton.jit

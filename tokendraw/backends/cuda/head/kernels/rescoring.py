@@ -7,13 +7,12 @@ from ...kernels.base.arguments import FeatureBuffers, OptionalInputs, Rows, Scra
 from ...kernels.base.constants import INF, PURPOSE
 from ...kernels.rows.noise import noise_keys
 from ...kernels.rows.settings import load_settings
-from .arguments import Bounds, Copy, Findings, Round, States, Weights
+from .arguments import Bounds, Findings, Round, States, Weights
 from .backoff import is_dense, spend
 from .common import let_next_start, open_bounds, wait_for_last
 from .exact import pool_queue, rescore_queue
 from .nucleus import prove
 from .selection import make_draw, make_rule, select
-from .witnesses import check_witnesses, prefetch_witnesses
 
 _MOST_TURNS = tl.constexpr(3)  # of the second round; more take longer than the matmul
 
@@ -21,7 +20,6 @@ _MOST_TURNS = tl.constexpr(3)  # of the second round; more take longer than the 
 @triton.jit
 def rescoring_kernel(
     weights: Weights,
-    copy: Copy,
     states: States,
     bounds: Bounds,
     findings: Findings,
@@ -33,10 +31,7 @@ def rescoring_kernel(
     buffers: FeatureBuffers,
     SPEC: tl.constexpr,
 ) -> None:
-    """In the first round each row has its own programs. In the second, pending rows take turns.
-
-    The first round leaves memory all but idle, so it also checks the witnesses.
-    """
+    """In the first round each row has its own programs. In the second, pending rows take turns."""
     let_next_start(SPEC)
     program, count = tl.program_id(0), bounds.rows
     part, own = program % rows.parts, program // rows.parts
@@ -49,8 +44,6 @@ def rescoring_kernel(
         if is_dense(findings, 2) | (count > _MOST_TURNS * this.side_by_side):
             tl.store(failed, 1)
             return
-    else:
-        prefetch_witnesses(weights, SPEC)
     for turn in range(own, count, this.side_by_side):
         index = tl.load(findings.pending + 1 + turn, this.second != 0, turn).to(tl.int64)
         settings = load_settings(index, rows, state, SPEC)
@@ -81,5 +74,3 @@ def rescoring_kernel(
                 tl.debug_barrier()
                 prove(index, upper, rule, draw, queue, queued, rows.parts, findings, this, SPEC)
             tl.debug_barrier()
-    if this.second == 0:
-        check_witnesses(weights, copy, findings, SPEC)
