@@ -33,8 +33,8 @@ _KERNELS = {
 }
 _TILING = ("block_tokens", "warps", "pipeline", "tokens_across")
 _TILINGS = {
-    8: (128, 4, 4, False),
-    16: (128, 4, 4, False),
+    8: (64, 4, 4, False),
+    16: (64, 4, 4, False),
     32: (128, 4, 3, True),
     64: (128, 4, 3, True),
 }

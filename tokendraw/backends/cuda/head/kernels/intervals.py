@@ -91,6 +91,7 @@ def intervals_kernel(
     let_next_start(SPEC)
     turn = tl.load(findings.sweep)
     if is_dense(findings, 1):
+        _prefetch_weights(token, weights, SPEC)
         return
     now, then = load_witnesses(first, weights, copy, SPEC)
     compare_checksum(first, turn, weights, copy, findings, SPEC)
@@ -114,6 +115,15 @@ def intervals_kernel(
     upper = tl.where(bounded, with_bias(guess + slack, token[None, :], weights, SPEC), INF)
     _store(lower, upper, first, bounds, findings, SPEC)
     check_witnesses(now, then, copy, findings)
+
+
+@triton.jit
+def _prefetch_weights(token: tl.tensor, weights: Weights, SPEC: tl.constexpr) -> None:
+    """What `dense` reads first. Memory would idle while the kernels before it start and stop."""
+    LINE: tl.constexpr = 1024 // weights.weight.dtype.element_ty.primitive_bitwidth
+    token, column = token.to(tl.int64)[:, None], tl.arange(0, 2)[None, :] * LINE
+    wanted = (token < min(_PREFETCHED, SPEC.vocab)) & (column < SPEC.width)
+    prefetch_lines(weights.weight + token * SPEC.weight_stride + column, wanted, SPEC)
 
 
 @triton.jit
