@@ -88,7 +88,9 @@ class Contest:
         plain, screened = self.calls(rows, settings)
         pairs = zip(plain, screened, strict=False)
         differing = sum((a().tokens.clone() != b().tokens).sum() for a, b in pairs).item()
-        before, after = timer(plain, 3), timer(screened, 3)
+        # Large batches heat the GPU until its clock falls, so each side goes first once.
+        times = [timer(calls, 3) for calls in (plain, screened, screened, plain)]
+        before, after = (times[0] + times[3]) / 2, (times[1] + times[2]) / 2
         note = f" ({differing} of {rows * len(plain)} tokens differ)" if differing else ""
         return f"{name} {before:.1f}/{after:.1f} = {before / after:.2f}{note}"
 
