@@ -88,8 +88,8 @@ class Contest:
         plain, screened = self.calls(rows, settings)
         pairs = zip(plain, screened, strict=False)
         differing = sum((a().tokens.clone() != b().tokens).sum() for a, b in pairs).item()
-        # Large batches heat the GPU until its clock falls, so each side goes first once.
-        times = [timer(calls, 3) for calls in (plain, screened, screened, plain)]
+        # Large batches heat the GPU until its clock falls, so the first turn does not count.
+        times = [timer(calls, 3) for calls in (plain, plain, screened, screened, plain)][1:]
         before, after = (times[0] + times[3]) / 2, (times[1] + times[2]) / 2
         note = f" ({differing} of {rows * len(plain)} tokens differ)" if differing else ""
         return f"{name} {before:.1f}/{after:.1f} = {before / after:.2f}{note}"
