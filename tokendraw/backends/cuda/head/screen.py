@@ -29,7 +29,7 @@ from .variants import BLOCKS, variants
 
 _POOLED_ROWS = 8  # from here on, sharing the tokens out evenly is worth a launch
 _FINE_ROWS = 32  # and a slower search for a tighter threshold pays
-_POOL_PROGRAMS = 4  # for each resident program of the sampler's size
+_POOL_PROGRAMS = 8  # for each resident program of the sampler's size
 
 
 class _Step(NamedTuple):

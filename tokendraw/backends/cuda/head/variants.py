@@ -39,7 +39,7 @@ _TILINGS = {
     64: (128, 4, 3, True),
 }
 _POOLED = 4096  # weights that a program of `pool` holds at a time
-_RESCORED = 16_384  # and one of `rescoring`
+_RESCORED = 65_536  # bytes of them, for one of `rescoring`
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def variants(projection: Projection, config: SamplerConfig, block: int) -> dict[
         **({"survey": by_row} if sampler.edited else {}),
         "rescoring": replace(
             by_row,
-            block_tokens=min(max(_RESCORED // product.block_width, 1), 16),
+            block_tokens=min(max(_RESCORED // (product.block_width * dtype.itemsize), 1), 16),
         ),
         "pool": replace(
             product,

@@ -8,17 +8,18 @@ import triton.language as tl
 
 from ...kernels.base.constants import ABSENT, GROUP, INF, NO_ID, THREADS
 from ...kernels.base.order import Cut, is_ahead
-from ...kernels.base.primitives import f32, false, i32, log2, pack, unpack
+from ...kernels.base.primitives import f32, false, i32, log2, pack, unpack, widen
 from ...kernels.rows.noise import token_noise
 from ...kernels.rows.row import Row, logits_of
 from .arguments import MOST_LISTED, Findings, Round
-from .common import edited
+from .common import edited, narrow
 from .selection import MARGIN, Draw, Rule
 
 _MASS_MARGIN = tl.constexpr(2.0**-14)
 _TILE = tl.constexpr(128)  # groups
 _CHUNK = tl.constexpr(512)
 _MOST_PIVOTS = tl.constexpr(32)
+_LEAD = tl.constexpr(64.0)  # levels
 
 
 @triton.jit
@@ -53,15 +54,25 @@ def prove(
         count, each = tl.load(findings.counts + index), tl.arange(0, GROUP)
         tail = tl.sum(tl.load(shares + each, each < parts, 0.0), 0)
         peak = tl.max(tl.load(shares + GROUP + each, each < parts, -INF), 0)
-        if not _is_settled(upper, rule, draw, peak, tail, listed, count, SPEC):
-            if this.second != 0:
-                tl.store(findings.dense + 2, 1)
-            else:
-                turn = tl.atomic_add(findings.pending, 1, sem="relaxed")
-                tl.store(findings.pending + 1 + turn, index)
+        winner = _sure_winner(upper, rule, draw, peak, tail, listed, count, SPEC)
+        if winner >= 0:
+            _give_lead(upper.logits + winner, draw)
+        elif this.second != 0:
+            tl.store(findings.dense + 2, 1)
+        else:
+            turn = tl.atomic_add(findings.pending, 1, sem="relaxed")
+            tl.store(findings.pending + 1 + turn, index)
         tl.debug_barrier()
         tl.store(findings.arrivals + index, 0)
         tl.store(findings.counts + index, 0)
+
+
+@triton.jit
+def _give_lead(logit: tl.tensor, draw: Draw) -> None:
+    """A winner that is raised still wins, and the sampler then need not seek the cut-off again."""
+    tl.debug_barrier()
+    raised = widen(tl.load(logit)) + _LEAD / draw.factor
+    tl.store(logit, narrow(raised, logit.dtype.element_ty))
 
 
 @triton.jit
@@ -78,7 +89,7 @@ def _weigh_tail(
 
 
 @triton.jit
-def _is_settled(
+def _sure_winner(
     row: Row,
     rule: Rule,
     draw: Draw,
@@ -88,7 +99,10 @@ def _is_settled(
     count: tl.tensor,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """Walks from pivot to pivot, as the sampler does. No token in the tail scores over the bar."""
+    """The token that wins whatever the tail weighs, or -1.
+
+    It walks from pivot to pivot, as the sampler does. No token in the tail scores over the bar.
+    """
     tail *= tl.exp2((rule.top - peak) * draw.filter_factor)
     rival = rule.bar + (rule.top - peak) * draw.factor
 
@@ -123,4 +137,4 @@ def _is_settled(
             score, winner = unpack(tl.max(best, 0))
             cut, pivots = Cut(logits_of(row, winner, SPEC), winner), pivots + 1
             walking = (score > -INF) & (pivots < _MOST_PIVOTS)
-    return settled
+    return tl.where(settled, cut.token, -1)

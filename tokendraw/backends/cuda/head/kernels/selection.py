@@ -118,21 +118,27 @@ def select(
     queue: tl.tensor,
     SPEC: tl.constexpr,
 ) -> tl.tensor:
-    """Queue the wanted tokens in this part's lanes, and count them until the queue overflows."""
+    """Queue the wanted tokens in this part's lanes, and count them until the queue overflows.
+
+    A token that has lost a race becomes -inf, or the sampler would open its group too.
+    """
     if rule.floor < INF:
         wanted = _is_wanted(highs, least_noise(draw.keys, tl.arange(0, SPEC.groups)), rule, draw)
     else:
         wanted = highs >= rule.threshold
     lanes, queued, start = GROUP // parts, i32(0), i32(0)
     places = compact_groups(opened, wanted) * lanes
+    raced = tl.where((rule.floor < INF) & ~rule.by_mass, SPEC.vocab, 0)
     while (start < places) & (queued <= SPEC.most_queued):
         place = start + tl.arange(0, _CHUNK)
         group = tl.load(opened + (place * parts >> 6), place < places, NO_GROUP).to(tl.int32)
         lane = part * lanes + (place & (lanes - 1))
-        x = logits_of(upper, group * GROUP + lane, SPEC)
+        token = group * GROUP + lane
+        x = logits_of(upper, token, SPEC)
         taken = _is_wanted(x, token_noise(draw.keys, group, lane), rule, draw).to(tl.int32)
+        tl.store(upper.logits + token, -INF, (taken == 0) & (token < raced))
         ends = queued + tl.cumsum(taken, 0)
-        tl.store(queue + ends - 1, group * GROUP + lane, (taken != 0) & (ends <= SPEC.most_queued))
+        tl.store(queue + ends - 1, token, (taken != 0) & (ends <= SPEC.most_queued))
         queued += tl.sum(taken, 0)
         start += _CHUNK
     tl.debug_barrier()
