@@ -29,7 +29,7 @@ from .variants import BLOCKS, variants
 
 _POOLED_ROWS = 8  # from here on, sharing the tokens out evenly is worth a launch
 _FINE_ROWS = 32  # and a slower search for a tighter threshold pays
-_POOL_PROGRAMS = 8  # for each resident program of the sampler's size
+_LARGE_POOL = 2**16  # rows times width, from which twice the programs gain more than they cost
 
 
 class _Step(NamedTuple):
@@ -175,7 +175,8 @@ class CudaScreen:
         first = Round(0, rank, 0, count, int(pooled), int(count >= _FINE_ROWS))
         add("rescoring", count * parts, weights, *shared, tuple(first), parts=parts)
         if pooled:
-            add("pool", _POOL_PROGRAMS * resident, weights, *shared)
+            large = count * copy.codes.shape[1] >= _LARGE_POOL
+            add("pool", (8 if large else 4) * resident, weights, *shared)
         side_by_side = min(count, max(resident // most, 1))
         second = Round(1, rank=128, drop=4, side_by_side=side_by_side, pooled=0, fine=0)
         add("rescoring", side_by_side * most, weights, *shared, tuple(second), parts=most)

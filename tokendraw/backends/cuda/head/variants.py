@@ -96,7 +96,7 @@ def variants(projection: Projection, config: SamplerConfig, block: int) -> dict[
         **({"survey": by_row} if sampler.edited else {}),
         "rescoring": replace(
             by_row,
-            block_tokens=min(max(_RESCORED // (product.block_width * dtype.itemsize), 1), 16),
+            block_tokens=min(max(_RESCORED // (product.block_width * dtype.itemsize), 1), 8),
         ),
         "pool": replace(
             product,
