@@ -98,6 +98,18 @@ def test_top_p_rescores_more_as_its_cut_nears_the_winner(backend, gap, rounds):
     assert 1 + bench.screen._findings.pending[0] + exact.all() == rounds
 
 
+def test_losers_of_a_race_are_dropped_and_a_winner_of_top_p_leads(backend):
+    weight, hidden = heads.ordinary(VOCAB, 72, 1)
+    bench, logits = Bench(backend, weight, features=["penalties"]), weight @ hidden[0]
+    penalised = {"prompt": logits.topk(50).indices.tolist(), "repetition_penalty": 1.5, "seed": 2}
+    batch = bench.table.batch([bench.add(**penalised), bench.add(**penalised, top_p=0.9)])
+    bench.fill(hidden.expand(2, -1), batch)
+    racing, nucleus = bench.logits.cpu()
+    assert racing.isneginf().any() and nucleus.isfinite().all()
+    winner = bench.reference.sample(bench.logits, batch).tokens[1].item()
+    assert (nucleus > logits + 20).nonzero().tolist() == [[winner]]
+
+
 def test_the_kernels_compile_for_a_gpu(backend, fresh_python):
     assert len(fresh_python(Path(__file__).with_name("compile_screen.py")).split()) == 6
 
