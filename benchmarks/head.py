@@ -88,9 +88,10 @@ class Contest:
         plain, screened = self.calls(rows, settings)
         pairs = zip(plain, screened, strict=False)
         differing = sum((a().tokens.clone() != b().tokens).sum() for a, b in pairs).item()
-        # Large batches heat the GPU until its clock falls, so the first turn does not count.
-        times = [timer(calls, 3) for calls in (plain, plain, screened, screened, plain)][1:]
-        before, after = (times[0] + times[3]) / 2, (times[1] + times[2]) / 2
+        timer(plain, 3)  # not counted: large batches heat the GPU until its clock falls
+        before = timer(plain, 3)
+        after = (timer(screened, 3) + timer(screened, 3)) / 2
+        before = (before + timer(plain, 3)) / 2
         note = f" ({differing} of {rows * len(plain)} tokens differ)" if differing else ""
         return f"{name} {before:.1f}/{after:.1f} = {before / after:.2f}{note}"
 

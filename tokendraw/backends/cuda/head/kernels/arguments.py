@@ -102,7 +102,10 @@ class Copy(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """Each logit is at most `upper`, where rescoring puts the logit itself."""
+    """Each logit is at most `upper`, until rescoring writes there what the sampler is to see.
+
+    That is the logit itself, -inf for a race's loser, or a raised logit for top-p's winner.
+    """
 
     upper: LogitsPointer  # the sampler's logits
     lower: LogitsPointer  # estimates, which rescoring checks

@@ -128,6 +128,7 @@ def select(
         wanted = highs >= rule.threshold
     lanes, queued, start = GROUP // parts, i32(0), i32(0)
     places = compact_groups(opened, wanted) * lanes
+    # The ids under this are in a race: all of them, or none if the row has another rule.
     raced = tl.where((rule.floor < INF) & ~rule.by_mass, SPEC.vocab, 0)
     while (start < places) & (queued <= SPEC.most_queued):
         place = start + tl.arange(0, _CHUNK)
